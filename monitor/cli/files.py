@@ -317,6 +317,9 @@ def compare(
     margin: Annotated[
         float | None, Option(metavar="FALL", help="Pass only if each recall is shown to have fallen by less.")
     ] = None,
+    allow_absent: Annotated[
+        bool, Option("--allow-absent", help="Pass though NEW lacks a class of OLD, unless it has a floor.")
+    ] = False,
 ) -> None:
     """Gate a release: pass, fail or undecided. The exit status is 0 only for a pass."""
     process.collect_garbage_rarely()
@@ -326,8 +329,9 @@ def compare(
     output.prepare(old, new, scoring.config)
     options = reading.read_options()
     inputs = [(old, options), (new, replace(options, prediction=new_prediction or options.prediction))]
+    reports = reports_of(inputs, scoring.score_options(reading))
     result = compare_reports(
-        *reports_of(inputs, scoring.score_options(reading)), alpha=alpha, tolerance=tolerance, margin=margin
+        *reports, alpha=alpha, tolerance=tolerance, margin=margin, allow_absent=allow_absent
     )
     _warn_of_look_alikes(result.new.labels, reading, scoring.config)
     if output.html:

@@ -3,12 +3,13 @@
 Recall and precision are tested for every class. Precision alone makes a class worse only if its F1 fell too,
 since giving up some precision for more recall is a choice and not a regression.
 
-The outcome is `fail` if a class is worse or under its floor. Otherwise it is `undecided` if a floor could not
-be checked, or a class is not shown to be within the margin, and `pass` if neither is so.
+The outcome is `fail` if a class is worse or under its floor. Otherwise it is `undecided` if the new side
+lacks a class that the old one has or that has a floor, or if a class is not shown to be within the margin.
+Otherwise it is `pass`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class ClassChange(FrozenModel):
     f1: ScoreChange
     min_recall: float | None
     is_below_floor: bool
-    is_undecided: bool  # It has not failed, but has too few examples to check its floor or the margin.
+    is_undecided: bool  # It has not failed, but has too few examples to pass.
 
     @property
     def passed(self) -> bool:
@@ -100,6 +101,14 @@ class Comparison(FrozenModel):
         return [("outcome", self.outcome), ("verdict", self.verdict)]
 
 
+class _Criteria(NamedTuple):
+    alpha: float
+    tolerance: float
+    floors: Mapping[str, float] = {}
+    margin: float | None = None
+    allow_absent: bool = True
+
+
 def compare_reports(
     old: Report,
     new: Report,
@@ -108,26 +117,26 @@ def compare_reports(
     alpha: float = DEFAULT_ALPHA,
     tolerance: float = 0.0,
     margin: float | None = None,
+    allow_absent: bool = False,
 ) -> Comparison:
     """Between two samples of one model, the chance that any class is called worse or better is under `alpha`.
 
     The floors are by default those of the new report. A change no larger than `tolerance` counts as none.
     With a `margin`, a pass also needs each recall to be shown to have fallen by less than that.
+    `allow_absent` lets a class that has no floor be absent from the new report.
     """
     _check(old, new, alpha, tolerance)
     if margin is not None and not 0 < margin < 1:
         raise InputError(f"margin is {margin}; give a fall in recall between 0 and 1, such as 0.1")
-    floors = _floors(new, min_recall)
+    criteria = _Criteria(alpha, tolerance, _floors(new, min_recall), margin, allow_absent)
     values = [value for value in new.segments if all(_has_events(side, value) for side in (old, new))]
     if not values:
-        return _compare(old, new, floors, alpha, tolerance, margin)
+        return _compare(old, new, criteria)
 
-    # Half of alpha is for the whole. Floors ignore chance, so small segments are not held to them.
-    whole = _compare(old, new, floors, alpha / 2, tolerance, margin)
-    segments = {
-        value: _compare(old.segments[value], new.segments[value], {}, alpha / 2 / len(values), tolerance)
-        for value in values
-    }
+    # Half of alpha is for the whole. A segment may be small, so it is only tested for a significant fall.
+    whole = _compare(old, new, criteria._replace(alpha=alpha / 2))
+    of_segments = _Criteria(alpha / 2 / len(values), tolerance)
+    segments = {value: _compare(old.segments[value], new.segments[value], of_segments) for value in values}
     failed = {value: segment.failed for value, segment in segments.items() if not segment.passed}
     one_sided = [value for value in old.segments | new.segments if value not in segments]
     return whole.model_copy(
@@ -147,14 +156,8 @@ def _has_events(report: Report, segment: str) -> bool:
     return segment in report.segments and report.segments[segment].events > 0
 
 
-def _compare(
-    old: Report,
-    new: Report,
-    floors: Mapping[str, float],
-    alpha: float,
-    tolerance: float,
-    margin: float | None = None,
-) -> Comparison:
+def _compare(old: Report, new: Report, criteria: _Criteria) -> Comparison:
+    alpha, tolerance, floors, margin, allow_absent = criteria
     recalls, precisions = _ratio_changes(old, new)
     classes = {}
     for label, recall, precision in zip(new.labels, recalls, precisions, strict=True):
@@ -162,7 +165,8 @@ def _compare(
         f1 = ScoreChange.between(before.f1, after.f1)
         status = _status(recall, precision, f1, alpha, tolerance)
         is_below_floor = after.recall is not None and after.recall < floors.get(label, 0)
-        is_unchecked = after.recall is None and label in floors
+        is_needed = label in floors or (before.support > 0 and not allow_absent)
+        is_unchecked = is_needed and after.recall is None
         if margin is not None and before.support:
             is_unchecked |= recall.interval is None or recall.interval[0] <= -margin
         classes[label] = ClassChange(
@@ -214,7 +218,7 @@ def _compare_groups(old: Report, new: Report, alpha: float, tolerance: float) ->
 
     if not (old.groups and new.groups and any(new.group_members.values())):
         return None
-    return _compare(named_groups(old.groups), named_groups(new.groups), {}, alpha, tolerance)
+    return _compare(named_groups(old.groups), named_groups(new.groups), _Criteria(alpha, tolerance))
 
 
 def _check(old: Report, new: Report, alpha: float, tolerance: float) -> None:
@@ -303,6 +307,8 @@ def _summary(
         change = classes[name]
         if change.min_recall and not change.new_support:
             return f"{name} (no examples to check its floor of {change.min_recall:g})"
+        if not change.new_support:
+            return f"{name} ({counted(change.old_support, 'example')} before, and none now)"
         return f"{name} ({counted(change.new_support, 'example')}; not shown to be within {margin:g})"
 
     undecided = [name for name, change in classes.items() if change.is_undecided]

@@ -100,7 +100,9 @@ class Monitor:
         self._validation = validation
         self._reader = ColumnReader.of(settings, markers(missing))
         self._spell = self._reader.label
-        self._plain_predictions = frozenset() if settings.decision else _PLAIN
+        # The text of a set may hold indicators, and so may be refused.
+        self._plain_truths = _PLAIN - {str, np.str_} if settings.multi_label else _PLAIN
+        self._plain_predictions = frozenset() if settings.decision else self._plain_truths
         self._no_segments = (None,) * len(settings.segments)
         self._width = 4 + len(settings.segments)  # Time, truth, prediction, version, and the segments.
         self._full = _BATCH_EVENTS * self._width
@@ -112,7 +114,7 @@ class Monitor:
         self, truth: Any, prediction: Any, *, version: Any = None, segments: Mapping[str, Any] | None = None
     ) -> None:
         """One event, which happens now. A truth of None makes it unlabelled."""
-        if type(truth) not in _PLAIN:
+        if type(truth) not in self._plain_truths:
             truth = self._spell(truth)
         if type(prediction) not in self._plain_predictions:
             prediction = self._predicted(prediction)

@@ -1,6 +1,7 @@
 """Scores of events that are all at hand: in a notebook, a test or a batch job."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Unpack, overload
 
@@ -128,21 +129,24 @@ def compare(
     alpha: float = DEFAULT_ALPHA,
     tolerance: float = 0.0,
     margin: float | None = None,
+    allow_absent: bool = False,
     **options: Unpack[Options],
 ) -> Comparison:
     """The release gate, on two pairs of truths and predictions, or on two reports.
 
     `outcome` is `pass`, `fail` or `undecided`, and `passed` is True only for the first.
     """
+    gate = partial(
+        compare_reports, alpha=alpha, tolerance=tolerance, margin=margin, allow_absent=allow_absent
+    )
     if isinstance(old, Report) and isinstance(new, Report):
         if labels is not None or missing is not None or options.keys() - {"min_recall"}:
             raise ConfigError("reports are scored already; pass the labels and other options to `report`")
         floors = model_settings(new.labels, options).min_recall if options else None
-        return compare_reports(old, new, min_recall=floors, alpha=alpha, tolerance=tolerance, margin=margin)
+        return gate(old, new, min_recall=floors)
     if not (isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new) == 2):
         raise InputError("compare takes two reports, or two tuples of (truth, prediction)")
-    before, after = _reports([_Columns(*old), _Columns(*new)], labels, missing, options)
-    return compare_reports(before, after, alpha=alpha, tolerance=tolerance, margin=margin)
+    return gate(*_reports([_Columns(*old), _Columns(*new)], labels, missing, options))
 
 
 def show(result: Report | Comparison) -> None:

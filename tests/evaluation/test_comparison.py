@@ -65,7 +65,7 @@ def test_a_class_lost_in_one_segment_fails_though_the_whole_hides_it():
 
 def test_what_could_not_be_judged_is_said():
     old = report_of([[50, 0, 0], [0, 2, 0], [0, 0, 3]], "ABC")
-    comparison = compare_reports(old, report_of([[50, 0, 0], [2, 0, 0], [0, 0, 0]], "ABC"))
+    comparison = compare_reports(old, report_of([[50, 0, 0], [2, 0, 0], [0, 0, 0]], "ABC"), allow_absent=True)
     assert comparison.passed
     assert comparison.notes == [
         "Recall fell to 0, on too few examples to rule out chance: B (from 1.00, on 2 examples).",
@@ -90,6 +90,16 @@ def test_what_cannot_be_compared_is_refused(new, options, message):
         compare_reports(report_of(cells), report_of(**{"cells": cells, **new}), **options)
 
 
+def test_a_class_that_only_the_old_side_has_does_not_pass():
+    both, one = report_of([[50, 0], [0, 5]]), report_of([[50, 0], [0, 0]])
+    comparison = monitor.compare(both, one)
+    assert (comparison.outcome, comparison.passed, comparison.undecided) == ("undecided", False, ["B"])
+    assert comparison.verdict.startswith("More examples are needed of B (5 examples before, and none now).")
+    assert monitor.compare(both, one, allow_absent=True).passed
+    assert monitor.compare(one, both).passed
+    assert monitor.compare(one, one).passed
+
+
 def test_a_floor_that_could_not_be_checked_does_not_pass():
     old, new = report_of([[50, 0], [0, 5]]), report_of([[50, 0], [0, 0]])
     comparison = compare_reports(old, new, min_recall={"B": 0.5})
@@ -97,7 +107,8 @@ def test_a_floor_that_could_not_be_checked_does_not_pass():
     assert comparison.verdict.startswith(
         "More examples are needed of B (no examples to check its floor of 0.5)."
     )
-    assert compare_reports(old, new, min_recall={"A": 0.5}).outcome == "pass"
+    assert compare_reports(old, new, min_recall={"B": 0.5}, allow_absent=True).outcome == "undecided"
+    assert compare_reports(old, new, min_recall={"A": 0.5}, allow_absent=True).outcome == "pass"
     assert compare_reports(old, report_of([[0, 50], [0, 0]]), min_recall={"B": 0.5}).outcome == "fail"
 
 

@@ -29,10 +29,12 @@ def test_two_samples_of_one_model_with_1000_classes_pass(command, shared):
     assert command("compare", "old.csv", "new.csv").status == 0
 
 
-def test_a_missing_class_with_a_floor_leaves_the_gate_undecided(command, write):
+@pytest.mark.parametrize("flags", ["", "--min-recall abuse=0.5", "--min-recall abuse=0.5 --allow-absent"])
+def test_a_class_that_the_new_file_lacks_leaves_the_gate_undecided(flags, command, write):
     files = write("truth,pred\nok,ok\nabuse,abuse\n", "old.csv"), write("truth,pred\nok,ok\n", "new.csv")
-    done = command("compare", *files, "--min-recall", "abuse=0.5")
+    done = command("compare", *files, *flags.split())
     assert (done.status, done.out.splitlines()[-1][:10]) == (1, "UNDECIDED:")
+    assert command("compare", *files, "--allow-absent").status == 0
 
 
 def test_a_failed_segment_its_level_the_groups_and_the_columns_are_shown(command, write):

@@ -78,8 +78,8 @@ def test_a_time_that_could_be_read_two_ways_is_not_guessed(command, write):
 @pytest.mark.parametrize(
     ("times_s", "left_out"),
     [
-        ([1, *range(START_S, START_S + 200 * 3_600, 3_600)], "1 row"),
-        (range(START_S - 120 * 40 * 86_400, START_S, 40 * 86_400), "44 rows"),
+        ([1, *range(START_S, START_S + 200 * 3_600, 3_600)], "1 event"),
+        (range(START_S - 120 * 40 * 86_400, START_S, 40 * 86_400), "44 events"),
     ],
     ids=["one from 1970", "thirteen years"],
 )

@@ -236,3 +236,11 @@ def test_a_fork_while_another_thread_is_busy_gives_a_working_and_empty_monitor(m
     assert os.waitpid(child, 0)[1] == 0
     watcher.observe_truth(1, "A")
     assert support(registry, "A") == 2
+
+
+def test_one_event_may_give_its_sets_as_the_text_of_indicators():
+    live = monitor.Monitor(["a", "b", "c"], multi_label=True)
+    live.observe("1|0|1", "0|0|1")
+    with pytest.raises(monitor.InputError, match="there are not 4 declared labels"):
+        live.observe("1|0|1|1", "a")
+    assert [(each.tp, each.fn) for each in live.report("5m").classes.values()] == [(0, 1), (0, 0), (1, 0)]

@@ -60,7 +60,7 @@ class Replay:
         """The last snapshot, with a window that holds every row."""
         span_ms, strays = self.history.span_without_strays(_LONGEST_PAGE_MS)
         if strays:
-            self.notes.append(f"The page leaves out {counted(strays, 'row')} from long before the rest.")
+            self.notes.append(f"The page leaves out {counted(strays, 'event')} from long before the rest.")
         hours = span_ms // 3_000_000 + 1  # A little over, as a window's oldest slot is partly gone.
         if 3600 * hours <= max(self.config.windows_s.values()):
             return snapshot
