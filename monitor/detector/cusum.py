@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import log
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from monitor.detector import rules
 
@@ -48,6 +48,11 @@ class Cusum(Struct, array_like=True, gc=False):
         if level > self.peak:
             self.peak = level
         return level
+
+    def of_sample(self, began_s: int, hits: float, misses: float, weight: float) -> "Cusum":
+        """A copy that holds the evidence of these examples alone, each with this weight."""
+        level = weight * (hits * self.per_hit + misses * self.per_miss)
+        return structs.replace(self, level=level, began_s=began_s, hits=hits, examples=hits + misses)
 
     def reset(self) -> None:
         self.level = self.peak = self.hits = self.examples = 0

@@ -24,6 +24,7 @@ from monitor.detector import rules
 from monitor.detector.absence import AbsenceTest
 from monitor.detector.alerts import Alert, AlertStore, ClassWatch, DetectorView
 from monitor.detector.baseline import Proportion, Target
+from monitor.detector.ceiling import Ceilings
 from monitor.detector.outlook import Outlook, class_watch, outlook
 from monitor.detector.recall import Context, RecallTest
 from monitor.detector.steps import (
@@ -90,6 +91,7 @@ class Detector:
         self._buffer, self._timeline, self._store = Buffer(), Timeline(), AlertStore()
         self._context = Context(model, labels)
         self._absence = AbsenceTest(model, labels, self._is_watched, budget_s)
+        self._ceilings = Ceilings(len(labels))
         self._day_s = NEVER  # When the latest day ended.
         self._now_ms = self._taken_ms = 1000 * LONG_AGO
         # The first two stand until any test takes a step, and the others until one of their own does.
@@ -141,14 +143,15 @@ class Detector:
         marks = self._timeline.marks(examples, predictions, until_s)
         self._context.changes += self._absence.take(predictions, marks)
         due = {second for key, second in self._relearn_s.items() if key not in self._relearned}
-        marks = sorted(
-            marks + [Mark(second, MarkKind.RELEARN) for second in due if second <= self._timeline.labelled_s]
-        )
-        examples = examples[self._is_watched[examples.truth]]
-        if len(examples):
-            self._take_steps(Steps(examples, self._weigh, self._has_true_target), marks)
+        marks += [Mark(second, MarkKind.RELEARN) for second in due if second <= self._timeline.labelled_s]
+        watched = examples[self._is_watched[examples.truth]]
+        steps = Steps(watched, self._weigh, self._has_true_target) if len(watched) else None
+        if self._weigh:
+            marks += self._ceilings.take(examples, predictions, steps.early_misses if steps else NO_EVENTS)
+        if steps:
+            self._take_steps(steps, sorted(marks))
         else:
-            for mark in marks:
+            for mark in sorted(marks):
                 self._pass(mark)
 
     def _take_steps(self, steps: Steps, marks: list[Mark]) -> None:
@@ -214,8 +217,11 @@ class Detector:
         )
 
     def _pass(self, mark: Mark) -> None:
-        context, (second, kind, version, position) = self._context, mark
-        if kind == MarkKind.VERSION_SERVES:
+        context, (second, kind, version, position, ceiling) = self._context, mark
+        if ceiling:
+            if test := context.tests.get((None, ceiling.label)):
+                test.judge_ceiling(second, version, position, ceiling, context)
+        elif kind == MarkKind.VERSION_SERVES:
             context.serving.append(version)
             context.rolled_back.pop(version, None)
         elif kind == MarkKind.WAIT_BEGINS:
@@ -253,6 +259,7 @@ class Detector:
             if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 30.
                 del context.tests[test.segment, test.label]
         since_s = second - rules.ROLLED_BACK_S
+        self._ceilings.forget(since_s)
         context.rolled_back = {name: at_s for name, at_s in context.rolled_back.items() if at_s > since_s}
 
     def _all_tests(self) -> list[RecallTest]:
@@ -295,6 +302,7 @@ class Detector:
             "has_runs": context.has_runs,
             "day_s": self._day_s,
             "absence": self._absence.dump(),
+            "ceilings": self._ceilings.dump(),
             "unsettled_days": sorted(self._unsettled_days),
             "was_unsettled": self._was_unsettled,
         }
@@ -334,6 +342,7 @@ class Detector:
         present = {name: label for label, name in enumerate(self._labels.names)}
         moved = {old: present[name] for old, name in enumerate(names) if name in present}
         kept = {old: new for old, new in moved.items() if self._is_watched[new]}
+        self._ceilings.restore(saved["ceilings"], moved)
         for segment, old, second in saved["relearned"]:
             if self._relearn_s.get(key := (segment and tuple(segment), moved.get(old, -1))) == second:
                 self._relearned.add(key)

@@ -53,6 +53,7 @@ def from_format_1(saved: Saved) -> Saved:
         "has_runs": False,
         "day_s": NEVER,
         "absence": _absence(saved, list(served), predicted_s),
+        "ceilings": {},
         "unsettled_days": [],
         "was_unsettled": False,
         "waiting": [part.folded().dump() for part in _waiting(saved) if len(part)],

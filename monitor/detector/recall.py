@@ -21,6 +21,7 @@ from monitor.detector.cusum import Cusum, at_bar, cusums, highest, recovery_from
 from monitor.detector.lasting import LastingTest
 from monitor.detector.retries import Retries
 from monitor.detector.steps import LONG_AGO, NEVER, Miss, Segment, Step, Steps
+from monitor.detector.timeline import Ceiling
 
 
 @dataclass
@@ -75,6 +76,7 @@ class RecallTest(Struct, array_like=True):
     resolved_s: int = LONG_AGO  # When the latest of them did.
     ticket: OpenAlert | None = None
     dip: Alert | None = None
+    early_s: int = NEVER  # Of the day's first miss that came under rule 45.
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -148,6 +150,29 @@ class RecallTest(Struct, array_like=True):
             if fall.uncapped >= self.chance_bar:  # Rule 16.
                 self._begin_dip("dip", fall, second, context)
 
+    def judge_ceiling(
+        self, second: int, version: str, position: int, ceiling: Ceiling, context: Context
+    ) -> None:
+        """Rule 45."""
+        self.early_s = min(self.early_s, second)
+        _, hits, misses, seconds = ceiling
+        falls, minimum = (
+            [
+                each.of_sample(self.early_s, max(hits, 0), misses, seconds / max(misses, seconds))
+                for each in tests
+            ]
+            for tests in (self.falls, self.minimum)
+        )
+        under = self._under_minimum(minimum)
+        if not (fall := under or at_bar(falls)) or context.is_waiting or version not in context.serving:
+            return
+        if page := self.pages.get(version) or self.pages.get(ALL_VERSIONS):
+            page.recovery.reset()
+        else:
+            self.position = position
+            rule: Rule = "min_recall" if under else "floor" if fall.null == rules.FLOOR else "baseline"
+            self._page(rule, version, fall, second, context, is_ceiling=True)
+
     def learn(self, context: Context) -> None:
         """Renews the null and the bars: rules 2 to 7, and 12."""
         baseline, target = self.baseline, self.target
@@ -179,7 +204,7 @@ class RecallTest(Struct, array_like=True):
         return min(max(rules.THIN_EXAMPLES / (learned.examples + 1), 1), rules.THINNEST)
 
     def end_day(self, second: int, elapsed_s: int, context: Context) -> None:
-        lasting = self.lasting
+        lasting, self.early_s = self.lasting, NEVER
         self.baseline.age(elapsed_s)
         for each in self.falls + lasting.falls:
             each.record *= 0.5 ** (elapsed_s / rules.RECORD_HALF_LIFE_S)
@@ -266,7 +291,7 @@ class RecallTest(Struct, array_like=True):
 
     def keep_misses(self, context: Context) -> None:
         """Call this before the steps in hand are dropped."""
-        began_s = min((each.began_s for each in self._cusums() if each.examples), default=NEVER)
+        began_s = min([self.early_s, *(each.began_s for each in self._cusums() if each.examples)])
         kept: dict[str, list[Miss]] = {}
         for miss in self._misses(began_s, NEVER, context) if began_s < NEVER else ():
             kept.setdefault(miss.version, []).append(miss)
@@ -344,8 +369,17 @@ class RecallTest(Struct, array_like=True):
                 peaks[1:] = [0] * len(peaks[1:])
             self.healed[version], self.healed_page_s = peaks, second
 
-    def _page(self, rule: Rule, version: str | None, fall: Cusum, second: int, context: Context) -> None:
-        alert = self._alert(rule, version, fall, second, context)
+    def _page(
+        self,
+        rule: Rule,
+        version: str | None,
+        fall: Cusum,
+        second: int,
+        context: Context,
+        *,
+        is_ceiling: bool = False,
+    ) -> None:
+        alert = replace(self._alert(rule, version, fall, second, context), is_ceiling=is_ceiling)
         peaks = [min(each.peak, each.bar) for each in self.falls]
         is_quiet = self._whole_pages(second, context)
         # Most of the way back ends a page, and a ticket follows if need be. Not so for a minimum.
@@ -393,7 +427,9 @@ class RecallTest(Struct, array_like=True):
     def _alert(self, rule: Rule, version: str | None, fall: Cusum, second: int, context: Context) -> Alert:
         """Without a `version`, rule 17 names one."""
         misses = [] if rule == "lasting" else self._misses(fall.began_s, second, context)
-        misses = [miss for miss in misses if version in (None, miss.version)][-rules.KEPT_MISSES :]
+        misses = [miss for miss in misses if miss.version == version or (miss.weight and not version)][
+            -rules.KEPT_MISSES :
+        ]
         missed_as: Counter[str] = Counter()
         missed_by: defaultdict[str, float] = defaultdict(float)
         for miss in misses:

@@ -185,10 +185,10 @@ NOISIEST = 10
 
 # Partial and late labels: core/label_delay.py.
 
-# 39. Where a version's hits are more complete than its misses, or the reverse, the null and the fall are both
-#     shifted by those odds, at their lowest. In the baseline and the other tests, labels of the more
-#     complete side are scaled down instead. No misses are then taken for retries, since such labels do not
-#     come at the rate of the traffic.
+# 39. If a version's hits are labelled sooner than its misses, or later, each label is judged against the
+#     share of hits that a healthy version would show at that moment, at the low end of the doubt. Baselines
+#     learn from labels that are weighed to undo the difference. No misses are then taken for retries, since
+#     such labels do not come at the rate of the traffic.
 
 # 40. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
 #     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
@@ -209,3 +209,8 @@ RISE = 1.15
 # 44. At a time in `alerts.relearn`, the class takes the level that it has fallen to as its baseline. If it
 #     has not fallen yet it learns anew, and meanwhile must keep half of its old recall.
 RELEARNING_SHARE = 0.5
+
+# 45. Misses are *early* while a version's hits are under half as complete, and at most half of them can have
+#     been labelled. It then pages if they are too many even when each unlabelled prediction of the class is
+#     taken for a hit. Misses of one second count as one.
+EARLY_SHARE = 0.5

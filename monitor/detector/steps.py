@@ -254,15 +254,14 @@ class Steps:
         self._is_segment = segment.lookup(bool, np.bool_)
         weight: NDArray[Any] = events.weight
         self.unsettled_days: set[int] = set()
-        weighed = None
+        self.early_misses, weighed = NO_EVENTS, None  # Rule 45.
         if weigh:  # Rule 39.
             streams = version.paired(segment).map(lambda pair: Stream(pair[0], *pair[1] or ()))
             is_true = has_true_target[events.truth] & ~self._is_segment
             if weighed := weigh(streams, events.second, events.truth, events.prediction, is_true):
                 weight = weight * weighed.weight
-                events = replace(
-                    events, weight=events.weight * (weight != 0)
-                )  # So that no alert quotes them.
+                is_early = (weighed.odds * (weighed.weight > 0) < rules.EARLY_SHARE)[: len(examples)]
+                self.early_misses = examples[is_early & (examples.truth != examples.prediction)]
                 self.unsettled_days = set(
                     np.unique(events.second[weighed.is_unsettled] // rules.DAY_S).tolist()
                 )
@@ -279,7 +278,7 @@ class Steps:
         if weighed:  # A step whose examples differ in their odds goes by their weights alone.
             odds = weighed.odds[groups.order]
             least, most = (each.reduceat(odds, groups.starts) for each in (np.minimum, np.maximum))
-            self._odds = np.where(least == most, least, 1.0)
+            self._odds = np.where((least == most) & (self._hits + self._misses > 0), least, 1.0)
         self._position = groups.max(events.position)
         highest, lowest = groups.max(version.codes), -groups.max(-version.codes)
         self._sole_version = np.where(highest == lowest, highest, -1)

@@ -26,6 +26,16 @@ class MarkKind(IntEnum):
     VERSION_SERVES = 4
     VERSION_RETIRES = 5
     RELEARN = 6
+    EARLY_MISS = 7
+
+
+class Ceiling(NamedTuple):
+    """Of one class of one version, as of the end of a second."""
+
+    label: int
+    hits: int  # At most.
+    misses: int
+    seconds_with_misses: int
 
 
 class Mark(NamedTuple):
@@ -33,6 +43,7 @@ class Mark(NamedTuple):
     kind: MarkKind
     version: str = ""
     position: int = 0
+    ceiling: Ceiling | None = None
 
 
 class Timeline(Struct):

@@ -488,6 +488,38 @@ def a_class_that_learns_anew_is_still_watched():
     ]
 
 
+LATE_HITS = replace(
+    CASES["errors first, fixed delays"],
+    a_day=20_000,
+    share=0.04,
+    rollout_ms=20_000 * HOUR,
+    length_ms=30_000 * HOUR,
+)
+
+
+@rule(45, EARLY_SHARE=0)
+def a_collapse_at_a_rollout_pages_before_any_hit_is_due():
+    case = replace(LATE_HITS, new_recall=0.05)
+    changes = [alert for *_, alerts in play(case, 0) for alert in alerts if not alert.is_dip]
+    return [(each.key.version, each.missed_as[0][0], "at most" in each.explanation) for each in changes] == [
+        ("new", "ok", True)
+    ] and 0 < changes[0].fired_ms - START - case.rollout_ms < 2_000 * HOUR
+
+
+def test_a_healthy_rollout_whose_hits_are_late_raises_nothing():
+    assert raised_in(LATE_HITS) == []
+
+
+def test_a_page_on_early_misses_does_not_depend_on_batches():
+    case = replace(LATE_HITS, new_recall=0.05, rollout_ms=15_000 * HOUR, length_ms=18_000 * HOUR)
+    small, large = (
+        [alert for *_, alerts in play(replace(case, step_ms=ms), 0) for alert in alerts]
+        for ms in (5_000 * MINUTE, 6_000 * HOUR)
+    )
+    assert small == large
+    assert [each.is_ceiling for each in small if not each.is_dip] == [True]
+
+
 @pytest.mark.parametrize(("number", "scenario", "patches"), SCENARIOS)
 def test_a_scenario_holds_only_with_its_rule(number, scenario, patches, monkeypatch):
     assert scenario()
