@@ -1,11 +1,11 @@
-"""Judges a sample: what is amiss, and the settings that would mend it.
+"""Judges a sample: what is wrong, and the settings that would fix it.
 
-A fault means that `run` would score little or nothing, or score it wrongly. All else is a warning: some bad
-messages and some stray labels are normal, and are counted.
+A fault means that nothing could be checked, or that `run` would score little, score wrongly, or drop series.
+All else is a warning: some bad messages and some stray labels are normal, and are counted.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import compress
@@ -15,7 +15,7 @@ import numpy as np
 
 from monitor.check.mapping import TopicReview, review_topic
 from monitor.check.sample import TopicSample, take_samples
-from monitor.config.schema import Config
+from monitor.config.schema import HTTP_TOPIC, Config
 from monitor.core.batch import DEFAULT_MODEL, Batch, LabelValue
 from monitor.core.columns import Coded
 from monitor.core.counts import count_outcomes
@@ -25,13 +25,13 @@ from monitor.core.labels import LabelSet
 from monitor.core.matching import Matcher, Undeclared, has_truth
 from monitor.core.model_settings import ANY_MODEL, ModelSettings
 from monitor.core.text import listed, quoted
+from monitor.engine.engine import MAX_UNNAMED_MODELS
 from monitor.evaluation.findings import coverage_findings, describe_undeclared, suggest_aliases
 from monitor.evaluation.inference import infer_labels
 from monitor.evaluation.results import Finding
 from monitor.present.metrics.cardinality import estimate_series
 from monitor.sources.guessing import SIDES
 
-_MOST_UNNAMED_MODELS = 20
 _MOST_SUGGESTED = 100  # Labels, or aliases.
 _NO_LABELS = "no labels are declared; give --labels A,B,C, or `models` in the config"
 _COUNTS_AS = {"truth": "a false positive for the predicted class", "prediction": "a miss"}
@@ -90,9 +90,17 @@ def review(config: Config, now_ms: int, size: int, timeout_s: float) -> Review:
         config = config.model_copy(update={"models": {ANY_MODEL: ModelSettings(labels=["\0"])}})
     samples = take_samples(config, now_ms, size, timeout_s)
     topics = [review_topic(config, sample, labels) for sample in samples]
-    models = _sampled_models(config, samples) if labels else []
+    batches = dict(_by_model(config, samples)) if labels else {}
+    models = _sampled_models(config, batches) if labels else []
 
     problems = [problem for topic in topics for problem in _of_topic(config, topic, now_ms)]
+    if not any(sample.size for sample in samples) and config.required_source().topics != [HTTP_TOPIC]:
+        problems.append(Problem(True, "there is no message to check; try again once the source has some"))
+    if (unnamed := len(batches.keys() - config.models.keys())) > MAX_UNNAMED_MODELS:
+        text = (
+            f"{unnamed:,} models are not configured by name, and those past {MAX_UNNAMED_MODELS} are pooled"
+        )
+        problems.append(Problem(False, f"{text}; check fields.model"))
     problems += _of_pairing(config, topics)
     problems += [problem for model in models for problem in _of_model(model)]
     problems += _of_all_models(models, config.server.max_series) if labels else [Problem(True, _NO_LABELS)]
@@ -101,11 +109,10 @@ def review(config: Config, now_ms: int, size: int, timeout_s: float) -> Review:
     return Review(topics, models, problems, suggestion, config.server.max_series)
 
 
-def _sampled_models(config: Config, samples: Sequence[TopicSample]) -> list[SampledModel]:
-    """Each model that is configured by name, and the commonest others."""
-    batches = dict(_by_model(config, samples))
+def _sampled_models(config: Config, batches: Mapping[str, Batch]) -> list[SampledModel]:
+    """Each model that is configured by name, and as many others as `run` would take."""
     unnamed = sorted(batches.keys() - config.models.keys(), key=lambda name: (-len(batches[name]), name))
-    names = [*(name for name in config.models if name != ANY_MODEL), *unnamed[:_MOST_UNNAMED_MODELS]]
+    names = [*(name for name in config.models if name != ANY_MODEL), *unnamed[:MAX_UNNAMED_MODELS]]
     return [_sampled_model(config, name, batches.get(name)) for name in names or [DEFAULT_MODEL]]
 
 
@@ -237,12 +244,10 @@ def _of_all_models(models: Sequence[SampledModel], max_series: int) -> Iterator[
         yield Problem(False, f"no sampled message is of model {listed(silent, quoted)}")
     if (series := sum(model.series for model in models)) > max_series:
         yield Problem(
-            False,
+            True,
             f"the models have about {series:,} series, but a scrape holds at most {max_series:,} "
             "(server.max_series), so segments will be left out, and then older versions. "
-            "Alerts and health are "
-            "always served, and the page shows everything. Use fewer segments or windows, "
-            "or raise the budget",
+            "Use fewer segments or windows, or raise the budget",
         )
 
 

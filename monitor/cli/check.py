@@ -35,6 +35,7 @@ def check(
     from monitor.present.web.access import tls_context, token_source
     from monitor.present.web.events import events_route
     from monitor.runtime.files.baselines import read_baselines
+    from monitor.runtime.memory import check_memory
     from monitor.runtime.service import wall_ms
     from monitor.sources.http import Requests
 
@@ -50,6 +51,7 @@ def check(
     )
     # What `run` reads and checks as it starts.
     read_baselines(settings.models)
+    check_memory(settings.models)
     token_source(settings.server)
     if settings.server.tls:
         tls_context(settings.server.tls)

@@ -32,7 +32,7 @@ CASES = {
     "no truth field": ([{"prediction": "ok"}], {}, 1, "no sampled message has a truth"),
     "null predictions": ([GOOD | {"prediction": None}], {}, 1, "no sampled message has a prediction"),
     "all filtered": ([GOOD | {"op": "u"}], {"fields": {"only": {"op": "c"}}}, 1, "fields.only leaves out"),
-    "an empty file": ([], {}, 0, "has no messages"),
+    "an empty file": ([], {}, 1, "there is no message to check"),
     "another model": ([GOOD | {"model": "risks"}], {}, 1, 'is not configured; did you mean "risk"?'),
     "a silent model": (
         [GOOD | {"model": "risk"}],
@@ -113,16 +113,36 @@ def test_a_file_that_run_would_need_is_checked_too(check, settings):
         check(events_jsonl=[GOOD], **settings)
 
 
-def test_more_series_than_a_scrape_holds_is_no_plain_pass(check):
+def test_more_series_than_a_scrape_holds_is_a_fault(check):
     settings = {"events_jsonl": [GOOD], "models": {"risk": MODEL}}
     assert check(**settings).output.endswith("Passed.\n")
     outcome = check(**settings, server={"max_series": 10})
     assert outcome.says("a scrape holds at most 10 (server.max_series)")
-    assert outcome.output.endswith("Passed, with 1 warning.\n")
+    assert outcome.status == 1
+
+
+def test_every_model_that_run_would_score_is_checked_and_has_its_series_counted(check):
+    def sampled(models, **last):
+        events = [GOOD | {"model": f"m{number:03}"} for number in range(models)]
+        return check(events_jsonl=[*events[:-1], events[-1] | last], models={"*": MODEL})
+
+    config = validate_config({"models": {"*": MODEL}}, "the test")
+    outcome = sampled(30, truth="junk")
+    assert outcome.says(f"About {30 * estimate_series(config.models['*'], config.windows_s):,} series")
+    assert outcome.says('fault: model "m029": 1 of 1 event had an undeclared truth')
+    assert sampled(101).says("101 models are not configured by name, and those past 100 are pooled")
+
+
+def test_settings_that_run_would_refuse_for_their_memory_are_refused(check, monkeypatch):
+    monkeypatch.setattr("monitor.runtime.memory._limit_bytes", lambda: 2**20)
+    with pytest.raises(MonitorError, match="GiB of memory"):
+        check(events_jsonl=[GOOD], models={"risk": MODEL})
 
 
 def test_posting_from_other_machines_needs_a_token_here_too(check):
-    assert check("--http", models={"risk": MODEL}).says("http has no messages")
+    outcome = check("--http", models={"risk": MODEL})
+    assert outcome.says("http has no messages")
+    assert outcome.status == 0
     with pytest.raises(MonitorError, match="needs a token"):
         check("--http", models={"risk": MODEL}, server={"listen": "0.0.0.0:9464"})
 

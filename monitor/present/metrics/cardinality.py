@@ -9,7 +9,7 @@ from monitor.core.columns import Coded
 from monitor.core.model_settings import ModelSettings
 from monitor.engine.engine import Engine
 from monitor.present.metrics import series
-from monitor.present.metrics.samples import snapshot_vectors
+from monitor.present.metrics.samples import budgeted_size, snapshot_vectors
 
 
 def estimate_series(
@@ -25,6 +25,7 @@ def estimate_series(
     The count comes from exporting made-up events, so it cannot drift from the exporter.
     """
     labels = settings.labels
+    # Each label is predicted as itself, as the next label, and as the one before.
     predictions = Coded.of([*labels, *labels[1:], labels[0], *labels[-1:], *labels[:-1]])
     batch = Batch.of(Coded.of([*labels * 3]), predictions, time_ms=0)
     engine = Engine({DEFAULT_MODEL: settings}, windows_s)
@@ -32,17 +33,14 @@ def estimate_series(
 
     total = 0
     for each in snapshot_vectors(engine.snapshot(0), sys.maxsize):
-        if "model" not in each.labels:
+        # The made-up events are too few for any class to be watched, or for a verdict.
+        if "model" not in each.labels or each.metric in (series.UNWATCHABLE, series.VERDICT_WAIT):
             continue
         copies = _capped(versions, settings.max_versions) if "version" in each.labels else 1
         if field := each.labels.get("segment_by"):
             cap = settings.max_segment_values
             copies *= _capped((segment_values or {}).get(field, cap), cap)
-        total += (
-            copies
-            * each.size
-            * (each.metric not in (series.EXCLUDED, series.UNWATCHABLE, series.VERDICT_WAIT))
-        )
+        total += copies * budgeted_size(each)
     return total
 
 

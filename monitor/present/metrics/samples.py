@@ -109,13 +109,21 @@ def detail_vectors(snapshot: Snapshot, max_series: int) -> tuple[list[Vector], D
             name, parts = turns.popleft()
             if (part := next(parts, None)) is None:
                 continue
-            if (size := sum(vector.size for vector in part)) > room:
+            if (size := sum(map(budgeted_size, part))) > room:
                 cut.models.add(name)
                 continue
             kept += part
             room -= size
             turns.append((name, parts))
     return kept, cut
+
+
+def budgeted_size(vector: Vector) -> int:
+    """Undefined series count too, so that the cut does not come and go with the traffic.
+
+    `macro_excluded` is free: a class has it only while its recall, which is counted, has no series.
+    """
+    return 0 if vector.metric is series.EXCLUDED else len(vector.varying.rows)
 
 
 def _model(model: ModelSnapshot) -> Iterator[Vector]:

@@ -71,11 +71,6 @@ class Vector(NamedTuple):
     def by(metric: Metric, label: str, values: Mapping[str, float], labels: Labels = _NO_LABELS) -> "Vector":
         return Vector(metric, list(values.values()), labels, LabelRows.along(label, tuple(values)))
 
-    @property
-    def size(self) -> int:
-        """Its series, defined or not."""
-        return len(self.varying.rows)
-
     def defined(self) -> tuple[list[bool], list[float]]:
         """Which rows have a series, and the values of those."""
         values = self.values

@@ -3,6 +3,7 @@ import pytest
 from monitor.core.model_settings import ModelSettings
 from monitor.present.metrics.cardinality import estimate_series
 from monitor.present.metrics.exposition import render
+from monitor.present.metrics.samples import detail_vectors
 from tests.present.metrics.snapshots import NOW_MS, batch, engine_of, samples
 
 WINDOWS_S = {"5m": 300, "1h": 3600, "24h": 86_400}
@@ -19,6 +20,14 @@ def test_the_estimate_is_what_busy_traffic_exports_once_the_detector_has_figures
     so_far = sum(sample.name.startswith("classifier_") for sample in samples(render(snapshot)))
     estimate = estimate_series(ModelSettings(**settings), WINDOWS_S, versions=2, segment_values={"region": 3})
     assert so_far <= estimate <= so_far + 5 * classes
+
+
+def test_a_model_fits_a_budget_of_its_estimate():
+    labels = [f"c{number}" for number in range(100)]
+    batches = [batch({(label, label): 2 for label in labels}, version=version) for version in "1234"]
+    snapshot = engine_of(*batches, windows_s=WINDOWS_S, labels=labels).snapshot(NOW_MS)
+    estimate = estimate_series(ModelSettings(labels=labels), WINDOWS_S, versions=4)
+    assert not detail_vectors(snapshot, estimate)[1].models
 
 
 def test_an_unknown_number_of_segment_values_is_taken_at_the_cap():
