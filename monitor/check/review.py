@@ -7,7 +7,6 @@ All else is a warning: some bad messages and some stray labels are normal, and a
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ from monitor.core.health import Reason
 from monitor.core.labels import LabelSet
 from monitor.core.matching import Matcher, Undeclared, has_truth
 from monitor.core.model_settings import ANY_MODEL, ModelSettings
-from monitor.core.text import listed, quoted
+from monitor.core.text import listed, quoted, utc
 from monitor.engine.engine import MAX_UNNAMED_MODELS
 from monitor.evaluation.findings import coverage_findings, describe_undeclared, suggest_aliases
 from monitor.evaluation.inference import infer_labels
@@ -298,8 +297,8 @@ def _of_times(config: Config, topic: TopicReview, now_ms: int) -> Iterator[str]:
     if sample.batch and sample.messages[0].has_record_times:
         newest_ms = int(sample.batch.time_ms.max())
         if now_ms - newest_ms > 1000 * max(config.windows_s.values()):
-            newest = datetime.fromtimestamp(newest_ms // 1000, UTC)
-            yield f"the newest event of {sample.topic}, on {newest:%Y-%m-%d}, is older than every window"
+            newest = utc(newest_ms).date()
+            yield f"the newest event of {sample.topic}, on {newest}, is older than every window"
 
 
 def _suggested_fields(topics: Sequence[TopicReview]) -> dict[str, Any]:

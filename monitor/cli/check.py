@@ -7,15 +7,9 @@ from typer import Exit, Option
 from monitor.cli import options
 
 
+@options.with_option_groups
 def check(
-    config: options.ConfigFile = None,
-    brokers: options.Brokers = None,
-    topic: options.Topics = None,
-    counts_topic: options.CountsTopic = None,
-    file: options.Files = None,
-    follow: Annotated[bool, Option("--follow", help="The file is still being written.")] = False,
-    http: Annotated[bool, Option("--http", help="Also check the settings of POST /events.")] = False,
-    labels: options.Labels = None,
+    flags: options.RunFlags,
     sample: Annotated[
         int,
         Option(min=1, max=100_000, metavar="N", help="About how many messages to read from each partition."),
@@ -31,32 +25,20 @@ def check(
 
     from monitor.check.review import review
     from monitor.check.screen import screen
-    from monitor.config.load import load_config
-    from monitor.present.web.access import tls_context, token_source
-    from monitor.present.web.events import events_route
+    from monitor.present.web.access import server_tls_context, token_source
+    from monitor.present.web.events import events_routes
     from monitor.runtime.files.baselines import read_baselines
     from monitor.runtime.memory import check_memory
     from monitor.runtime.service import wall_ms
     from monitor.sources.http import Requests
 
-    settings = load_config(
-        config,
-        brokers=brokers,
-        topics=topic or (),
-        counts_topic=counts_topic,
-        files=file or (),
-        follow=follow,
-        http=http,
-        labels=labels,
-    )
+    settings = flags.load()
     # What `run` reads and checks as it starts.
     read_baselines(settings.models)
     check_memory(settings.models)
     token_source(settings.server)
-    if settings.server.tls:
-        tls_context(settings.server.tls)
-    if settings.source and settings.source.http:
-        events_route(settings.source.http, settings.server, Requests())
+    server_tls_context(settings.server)
+    events_routes(settings, Requests())
 
     result = review(settings, wall_ms(), sample, timeout)
     console = Console(highlight=False)

@@ -1,12 +1,10 @@
 """The commands that read whole files, `report` and `compare`, and the options that `replay` shares."""
 
-import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import wraps
 from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,29 +21,6 @@ if TYPE_CHECKING:
 
 _NO_RESULT = "<!doctype html><title>No result</title><p>The last run ended without a result.\n"
 FILE_HELP = "CSV, TSV, JSON or Parquet, gzipped or not; a folder or a pattern of them; - for standard input."
-
-
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Each field of a dataclass parameter becomes an option of its own."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
-    }
-    parameters = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, each in own.items()
-        for parameter in (inspect.signature(groups[name]).parameters.values() if name in groups else [each])
-    ]
-
-    @wraps(command)
-    def flat(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        command(**given)
-
-    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return flat
 
 
 def _column(text: str) -> Any:
@@ -261,7 +236,7 @@ def _pairs(
         yield name, value
 
 
-@with_option_groups
+@options.with_option_groups
 def report(
     file: Annotated[Path, Argument(metavar="FILE", help=FILE_HELP)],
     reading: ReadingFlags,
@@ -298,7 +273,7 @@ def report(
         print_report(result, all_classes=scoring.all_classes)
 
 
-@with_option_groups
+@options.with_option_groups
 def compare(
     old: Annotated[Path, Argument(metavar="OLD", help=FILE_HELP)],
     new: Annotated[Path, Argument(metavar="NEW", help="The same, from the candidate.")],

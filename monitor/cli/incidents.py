@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -15,37 +14,21 @@ from monitor.core.text import printable
 _SHOWN_MISSES = 5
 
 
+@options.with_option_groups
 def incidents(
-    config: options.ConfigFile = None,
-    brokers: options.Brokers = None,
-    topic: options.Topics = None,
-    counts_topic: options.CountsTopic = None,
-    http: Annotated[bool, Option("--http", help="Those of `run --http`.")] = False,
-    listen: Annotated[str | None, Option(metavar="HOST:PORT", help="As given to `run --http`.")] = None,
-    state: Annotated[Path | None, Option(metavar="DIR", help="The state folder of `run`.")] = None,
+    flags: options.StateFlags,
     since: Annotated[str | None, Option(metavar="DURATION", help="Only those of the last 7d, say.")] = None,
-    as_json: Annotated[bool, Option("--json", help="One JSON object a line, with all that is kept.")] = False,
+    as_json: options.JsonLines = False,
 ) -> None:
     """List past and present alerts from the saved state, newest first, also while a monitor runs."""
-    from monitor.config.load import load_config
     from monitor.present import incidents as shown
     from monitor.runtime.state.incidents import read_incidents
-    from monitor.runtime.state.location import default_folder
 
     try:
         since_ms = shown.start_of(since, int(1000 * time.time()))
     except ValueError as error:
         raise ConfigError(f"--since: {error}") from None
-    settings = load_config(
-        config,
-        brokers=brokers,
-        topics=topic or (),
-        counts_topic=counts_topic,
-        http=http,
-        listen=listen,
-        state=state,
-    )
-    kept, places = read_incidents(settings.state or default_folder(settings))
+    kept, places = read_incidents(flags.state_folder())
     kept = shown.newest_first(kept, since_ms)
     for incident in kept:
         fields = shown.as_json(incident, places.describe, with_ids=True)

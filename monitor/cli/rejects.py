@@ -1,8 +1,6 @@
 """`recall-monitor rejects`."""
 
 import json
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -10,7 +8,7 @@ from typer import Option
 from monitor.cli import options
 from monitor.core.errors import ConfigError, did_you_mean
 from monitor.core.health import Reason
-from monitor.core.text import printable
+from monitor.core.text import iso_time, printable
 
 if TYPE_CHECKING:
     from monitor.runtime.state.rejects import KeptReject
@@ -18,36 +16,19 @@ if TYPE_CHECKING:
 _SHOWN_CHARACTERS = 300
 
 
+@options.with_option_groups
 def rejects(
-    config: options.ConfigFile = None,
-    brokers: options.Brokers = None,
-    topic: options.Topics = None,
-    counts_topic: options.CountsTopic = None,
-    http: Annotated[bool, Option("--http", help="Those of `run --http`.")] = False,
-    listen: Annotated[str | None, Option(metavar="HOST:PORT", help="As given to `run --http`.")] = None,
-    state: Annotated[Path | None, Option(metavar="DIR", help="The state folder of `run`.")] = None,
+    flags: options.StateFlags,
     reason: Annotated[str | None, Option(metavar="NAME", help="Only those with this reason.")] = None,
-    as_json: Annotated[bool, Option("--json", help="One JSON object a line, with all that is kept.")] = False,
+    as_json: options.JsonLines = False,
 ) -> None:
     """List the latest rejected messages from the saved state, also while a monitor runs."""
-    from monitor.config.load import load_config
-    from monitor.runtime.state.location import default_folder
     from monitor.runtime.state.rejects import read_rejects
 
     if reason and reason not in list(Reason):
         hint = did_you_mean(reason, list(Reason)) or f"; the reasons are {', '.join(Reason)}"
         raise ConfigError(f'"{reason}" is not a reason{hint}')
-    settings = load_config(
-        config,
-        brokers=brokers,
-        topics=topic or (),
-        counts_topic=counts_topic,
-        http=http,
-        listen=listen,
-        state=state,
-    )
-    folder = settings.state or default_folder(settings)
-    kept = [reject for reject in read_rejects(folder) if reason in (None, reject.reason)]
+    kept = [reject for reject in read_rejects(flags.state_folder()) if reason in (None, reject.reason)]
     for reject in kept:
         print(_as_json(reject) if as_json else _as_text(reject))
     if not kept and not as_json:
@@ -55,7 +36,7 @@ def rejects(
 
 
 def _as_text(reject: "KeptReject") -> str:
-    heading = f"{_time(reject)} {reject.reason} at {reject.place}"
+    heading = f"{iso_time(reject.read_ms)} {reject.reason} at {reject.place}"
     lines = [heading, f"  {reject.detail}"]
     if reject.start is not None:
         text = reject.start.decode(errors="backslashreplace")
@@ -69,8 +50,6 @@ def _as_text(reject: "KeptReject") -> str:
 def _as_json(reject: "KeptReject") -> str:
     fields = {name: getattr(reject, name) for name in ("reason", "detail", "topic", "partition", "offset")}
     message = None if reject.start is None else reject.start.decode(errors="backslashreplace")
-    return json.dumps({"time": _time(reject), **fields, "size_bytes": reject.size_bytes, "message": message})
-
-
-def _time(reject: "KeptReject") -> str:
-    return f"{datetime.fromtimestamp(reject.read_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return json.dumps(
+        {"time": iso_time(reject.read_ms), **fields, "size_bytes": reject.size_bytes, "message": message}
+    )

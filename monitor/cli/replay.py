@@ -4,30 +4,27 @@ import json
 import logging
 import re
 import sys
-import time as clock
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from monitor.cli import options, process
-from monitor.cli.files import FILE_HELP, OutputFlags, ReadingFlags, with_option_groups
+from monitor.cli.files import FILE_HELP, OutputFlags, ReadingFlags
 from monitor.core.errors import ConfigError, InputError
-from monitor.core.text import counted, listed, quoted
+from monitor.core.text import counted, iso_time, listed, quoted
 
 if TYPE_CHECKING:
-    from monitor.config.schema import Config
     from monitor.detector.alerts import Alert
     from monitor.present.terminal import Printer
     from monitor.runtime.files.replay import OnProgress, Replay
 
 
-@with_option_groups
+@options.with_option_groups
 def replay(
     reading: ReadingFlags,
     output: OutputFlags,
@@ -65,9 +62,8 @@ def replay(
     if not file and (time or time_format or by_row or reading != ReadingFlags(labels=reading.labels)):
         raise ConfigError("a topic is read as by `run`: give --labels, and put the rest in --config")
     output.prepare(file, config)
-    if openmetrics and openmetrics.resolve() in [
-        path.resolve() for path in (file, config, output.html) if path
-    ]:
+    other_files = [path.resolve() for path in (file, config, output.html) if path]
+    if openmetrics and openmetrics.resolve() in other_files:
         raise ConfigError(f"--openmetrics would overwrite {openmetrics}; name another file")
     target_labels = _target_labels(target_label or [])
 
@@ -78,19 +74,21 @@ def replay(
             past = of_file(file, how, load_config(config), reading.overrides(), stack, on_progress)
         else:
             logging.getLogger("monitor").addHandler(logging.NullHandler())  # The notes say the same.
-            settings = load_config(
-                config, brokers=brokers, topics=topic or (), since=since, labels=reading.labels
-            )
-            past = of_topics(_of_kafka(settings), stack, on_progress)
+            settings = load_config(config, brokers=brokers, topics=topic, since=since, labels=reading.labels)
+            if not (settings.source and settings.source.kafka):
+                raise ConfigError("there is nothing to replay; give a FILE, or --brokers and --topic")
+            past = of_topics(settings, stack, on_progress)
         changes, snapshot = past.play()
         if openmetrics:
             _write_openmetrics(past, openmetrics, target_labels)
         if output.html:
             from monitor.present.web.documents import replay_html
 
-            whole, shown = past.with_whole_window(snapshot), list(map(_with_offsets, changes))
+            whole = past.with_whole_window(snapshot)
+            if past.places:
+                whole = replace(whole, describe_position=past.places.describe)
             output.write_page(
-                replay_html(whole, shown, source=past.source, timed=past.is_timed, notes=past.notes)
+                replay_html(whole, changes, source=past.source, timed=past.is_timed, notes=past.notes)
             )
     if output.json:
         for alert in changes:
@@ -98,12 +96,6 @@ def replay(
     else:
         _print_alerts(Printer(), past, changes)
     _print_summary(Printer(stderr=output.json), past, changes)
-
-
-def _of_kafka(settings: "Config") -> "Config":
-    if not (settings.source and settings.source.kafka):
-        raise ConfigError("there is nothing to replay; give a FILE, or --brokers and --topic")
-    return settings
 
 
 def _target_labels(given: list[str]) -> dict[str, str]:
@@ -122,11 +114,12 @@ def _target_labels(given: list[str]) -> dict[str, str]:
 
 def _write_openmetrics(past: "Replay", path: Path, labels: dict[str, str]) -> None:
     from monitor.present.metrics.backfill import LONGEST_MS, scrape_times_ms, write_backfill
+    from monitor.runtime.service import wall_ms
 
     if not past.is_timed:
         raise InputError(f"--openmetrics needs times, and {past.source} is played by row; see --time")
     end_ms, (span_ms, earlier) = past.history.end_ms, past.history.span_without_strays(LONGEST_MS)
-    times_ms = scrape_times_ms(end_ms - span_ms, end_ms, clock.time_ns() // 1_000_000)
+    times_ms = scrape_times_ms(end_ms - span_ms, end_ms, wall_ms())
     if not times_ms:
         raise InputError("--openmetrics needs five minutes of events from over three hours ago")
     try:
@@ -135,7 +128,9 @@ def _write_openmetrics(past: "Replay", path: Path, labels: dict[str, str]) -> No
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
     before = f", after {counted(earlier, 'earlier event')}" if earlier else ""
-    past.notes.append(f"{path} has the scores from {_time(times_ms[0])} to {_time(times_ms[-1])}{before}.")
+    past.notes.append(
+        f"{path} has the scores from {iso_time(times_ms[0])} to {iso_time(times_ms[-1])}{before}."
+    )
     if cut:
         past.notes.append(
             f"It had no room for all series of {listed(sorted(cut), quoted)}; replay less time."
@@ -159,7 +154,7 @@ def _progress_bar() -> Iterator["OnProgress"]:
 def _print_alerts(out: "Printer", past: "Replay", changes: Sequence["Alert"]) -> None:
     for alert in changes:
         where = past.places.describe(alert.position) if past.places else f"row {alert.position:,}"
-        when = f"  {_time(alert.changed_ms)}" if past.is_timed else ""
+        when = f"  {iso_time(alert.changed_ms)}" if past.is_timed else ""
         if alert.is_dip:
             if alert.is_firing:
                 out.line(f"{where}{when}  dip: {alert.explanation}", "dim")
@@ -170,10 +165,12 @@ def _print_alerts(out: "Printer", past: "Replay", changes: Sequence["Alert"]) ->
         out.line(f"{where}{when}  {what}  {alert.level}, rule {alert.rule}", f"bold {colour}")
         out.line(f"  {alert.explanation}")
         if alert.is_firing:
-            began = _time(alert.began_ms) if past.is_timed else f"row {_row(alert.began_ms):,}"
+            began = iso_time(alert.began_ms) if past.is_timed else f"row {_row(alert.began_ms):,}"
             misses = ""
             if alert.miss_positions and past.places:
-                misses = f" The last misses are at {'; '.join(_miss_places(alert, past))}."
+                misses = (
+                    f" The last misses are at {'; '.join(map(past.places.describe, alert.miss_positions))}."
+                )
             elif alert.miss_positions:
                 misses = f" Rows of the last misses: {' '.join(map(str, alert.miss_positions))}"
             out.line(f"  It began at about {began}.{misses}", "dim")
@@ -185,25 +182,28 @@ def _print_summary(out: "Printer", past: "Replay", changes: Sequence["Alert"]) -
     still = sum(1 if alert.is_firing else -1 for alert in changes if not alert.is_dip)
     alerts = f"{counted(raised['page'], 'page')} and {counted(raised['ticket'], 'ticket')}"
     alerts = f"{alerts}, {still:,} still firing at the end" if raised.keys() - {"dip"} else "no alerts"
-    dips = f" {counted(raised['dip'], 'dip')} would have been shown, and sent to nobody." * ("dip" in raised)
-    out.line(
-        f"{past.source}: {counted(past.history.rows, 'event' if past.places else 'row')}, {alerts}.{dips}",
-        "bold",
-    )
+    summary = f"{past.source}: {counted(past.history.rows, 'event' if past.places else 'row')}, {alerts}."
+    if raised["dip"]:
+        summary += f" {counted(raised['dip'], 'dip')} would have been shown, and sent to nobody."
+    out.line(summary, "bold")
     for note in past.notes:
         out.line(f"  {note}", "dim")
 
 
 def _as_json(alert: "Alert", past: "Replay") -> dict[str, Any]:
-    key, is_timed, rows = alert.key, past.is_timed, _with_offsets(alert)
+    """For a topic, the rows are offsets."""
+    from monitor.sources.places import offsets_of
+
+    key, is_timed = alert.key, past.is_timed
+    describe = past.places.describe if past.places else lambda row: f"{past.source} row {row}"
     return {
         "alert": key.name,
         "state": alert.state,
         "model": key.model,
         "version": key.version,
         "class": key.class_name,
-        "row": rows.position,
-        "time": _time(alert.changed_ms) if is_timed else None,
+        "row": offsets_of(alert.position),
+        "time": iso_time(alert.changed_ms) if is_timed else None,
         "severity": key.severity,
         "level": alert.level,
         "rule": alert.rule,
@@ -213,33 +213,16 @@ def _as_json(alert: "Alert", past: "Replay") -> dict[str, Any]:
         "baseline": alert.baseline,
         "observed": alert.observed,
         "examples": alert.examples,
-        "began_time": _time(alert.began_ms) if is_timed else None,
+        "began_time": iso_time(alert.began_ms) if is_timed else None,
         "began_row": None if is_timed else _row(alert.began_ms),
         "missed_as": dict(alert.missed_as),
-        "miss_rows": rows.miss_positions,
-        "miss_places": _miss_places(alert, past),
+        "miss_rows": list(map(offsets_of, alert.miss_positions)),
+        "miss_places": list(map(describe, alert.miss_positions)),
         "resolution": alert.resolution,
         "explanation": alert.explanation,
     }
 
 
-def _time(time_ms: int) -> str:
-    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
 def _row(time_ms: int) -> int:
     """Of a file that is played at one row a second."""
     return time_ms // 1000 + 1
-
-
-def _miss_places(alert: "Alert", past: "Replay") -> list[str]:
-    describe = past.places.describe if past.places else lambda row: f"{past.source} row {row}"
-    return list(map(describe, alert.miss_positions))
-
-
-def _with_offsets(alert: "Alert") -> "Alert":
-    """Where only a number can be shown, a record goes by its offset."""
-    from monitor.sources.places import offsets_of
-
-    misses = tuple(map(offsets_of, alert.miss_positions))
-    return replace(alert, position=offsets_of(alert.position), miss_positions=misses)

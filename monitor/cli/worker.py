@@ -36,7 +36,7 @@ def worker(
         raise ConfigError(f"--counts-topic: {mistake}") from None
     if not 0 < len(group) <= 200:
         raise ConfigError("--group must be a name of 1 to 200 characters")
-    settings = load_config(config, brokers=brokers, topics=topic or (), labels=labels, listen=listen)
+    settings = load_config(config, brokers=brokers, topics=topic, labels=labels, listen=listen)
     member = Worker(settings, counts_topic, group, stop)
     with serve(settings.server, lambda: member.snapshot) as url:
         log.info('writing counts to "%s" in group "%s"; serving %s/metrics', counts_topic, group, url)

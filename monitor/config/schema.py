@@ -6,20 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    SecretStr,
-    TypeAdapter,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from monitor.config.fields import Fields, check_path
 from monitor.config.kafka import KafkaSettings
 from monitor.config.registry import RegistrySettings
-from monitor.config.server import ServerSettings
+from monitor.config.server import ServerSettings, TokenSettings
 from monitor.core.durations import Seconds, parse_duration_s
 from monitor.core.errors import ConfigError, did_you_mean
 from monitor.core.model_settings import ModelSettings, Name, one_or_several
@@ -49,15 +41,10 @@ class FileSettings(Settings):
     follow: bool = False
 
 
-class HttpSettings(Settings):
-    token: SecretStr | None = Field(None, description="What a client needs to post. Not the readers' token.")
-    token_file: Path | None = Field(None, description="Holds the token. Read again when it changes.")
+class HttpSettings(TokenSettings):
+    """Its token is for posting events, and must differ from the server's."""
 
-    @model_validator(mode="after")
-    def _check_one_token(self) -> Self:
-        if self.token is not None and self.token_file:
-            raise ValueError("give either token_file or RECALL_MONITOR_SOURCE__HTTP__TOKEN, not both")
-        return self
+    section = "source.http"
 
 
 class SourceSettings(Settings):

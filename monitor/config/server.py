@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
@@ -46,11 +46,27 @@ class ServerTlsSettings(Settings):
     key_file: Path | None = Field(None, description="Its private key, unless `cert_file` holds that too.")
 
 
-class ServerSettings(Settings):
+class TokenSettings(Settings):
+    """A bearer token that clients must send."""
+
+    section: ClassVar[str]  # Its key in the configuration.
+    token: SecretStr | None = None
+    token_file: Path | None = Field(None, description="Holds the token. Read again when it changes.")
+
+    @model_validator(mode="after")
+    def _check_one_token(self) -> Self:
+        if self.token is not None and self.token_file:
+            variable = f"RECALL_MONITOR_{self.section.upper().replace('.', '__')}__TOKEN"
+            raise ValueError(f"give either token_file or {variable}, not both")
+        return self
+
+
+class ServerSettings(TokenSettings):
+    """Its token is needed for all but the probes."""
+
+    section = "server"
     listen: Annotated[str, BeforeValidator(_check_listen)] = "127.0.0.1:9464"
     tls: ServerTlsSettings | None = None
-    token: SecretStr | None = Field(None, description="Needed for all but the probes.")
-    token_file: Path | None = Field(None, description="Holds the token. Read again when it changes.")
     allowed_hosts: Annotated[
         list[Annotated[str, AfterValidator(_check_host)]], BeforeValidator(one_or_several)
     ] = Field([], description="Names that the server is reached by, such as that of a proxy in front of it.")
@@ -59,9 +75,3 @@ class ServerSettings(Settings):
         ge=0,
         description="The budget for the series of classes, versions and segments in a scrape.",
     )
-
-    @model_validator(mode="after")
-    def _check_one_token(self) -> Self:
-        if self.token is not None and self.token_file:
-            raise ValueError("give either token_file or RECALL_MONITOR_SERVER__TOKEN, not both")
-        return self

@@ -1,8 +1,10 @@
-"""Users' names and numbers as they appear in messages: escaped, quoted, listed and counted."""
+"""Users' names, numbers and times as they appear in messages: escaped, quoted, listed and counted."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
 
 _NAMED = 5
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def printable(text: str) -> str:
@@ -52,3 +54,15 @@ def counted(number: int, noun: str) -> str:
     """
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def utc(time_ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=time_ms)
+
+
+def iso_time(time_ms: int) -> str:
+    """
+    >>> iso_time(86_401_999)
+    '1970-01-02T00:00:01Z'
+    """
+    return f"{utc(time_ms):%Y-%m-%dT%H:%M:%SZ}"

@@ -214,12 +214,12 @@ def _of_model(
 
 
 def of_replay(model: ModelSnapshot, snapshot: Snapshot, start_ms: int) -> Iterator[Blindness]:
-    """A finished file has no history of counters, so it is judged on its totals and on how it ends."""
+    """A replay has no history of counters, so it is judged on its totals and on how it ends."""
     quiet = (snapshot.now_ms - (model.last_labelled_ms or snapshot.now_ms)) / max(
         snapshot.now_ms - start_ms, 1
     )
     if quiet > _UNLABELLED_END:
-        cause = f"the last {quiet:.0%} of the file has none, so a drop there could not be seen"
+        cause = f"the last {quiet:.0%} of the input has none, so a drop there could not be seen"
         yield Blindness("ClassifierNoLabels", "warn", "The truths stop", cause)
     messages = sum(snapshot.health.messages.values())
     for side, seen in model.undeclared.items():

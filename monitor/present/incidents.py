@@ -1,12 +1,11 @@
 """An incident as JSON and in sentences. The command, the API and the page all show these."""
 
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime, timedelta
 from math import inf
 from typing import Any
 
 from monitor.core.durations import describe_duration, parse_duration_s
-from monitor.core.text import counted, listed
+from monitor.core.text import counted, iso_time, listed
 from monitor.detector.alerts import ALL_VERSIONS
 from monitor.engine.incidents import Incident, MissedEvent
 
@@ -29,10 +28,6 @@ def newest_first(incidents: Iterable[Incident], since_ms: float = -inf) -> list[
     """Those that lasted until `since_ms` or later."""
     kept = (each for each in incidents if each.alert.is_firing or each.alert.changed_ms >= since_ms)
     return sorted(kept, key=lambda each: -each.alert.fired_ms)
-
-
-def iso_time(time_ms: int) -> str:
-    return f"{datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def as_json(incident: Incident, describe: DescribePosition, *, with_ids: bool) -> dict[str, Any]:

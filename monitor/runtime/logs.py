@@ -3,13 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from itertools import islice
 
 from monitor.core.durations import describe_duration
 from monitor.core.health import Health, Reason
 from monitor.core.streams import OVERFLOW
-from monitor.core.text import counted
+from monitor.core.text import counted, utc
 from monitor.detector.alerts import Alert
 from monitor.engine.snapshot import ModelSnapshot, Snapshot
 from monitor.evaluation.findings import coverage_findings, describe_undeclared
@@ -30,8 +29,7 @@ def log_alerts(changes: Iterable[Alert], places: Places, *, timed: bool = True) 
         if not alert.is_firing:
             log.info("%s resolved: %s", alert.key.name, alert.explanation)
             continue
-        began = datetime.fromtimestamp(alert.began_ms // 1000, UTC)
-        when = f" It began at about {began:%Y-%m-%d %H:%M:%S} UTC." if timed else ""
+        when = f" It began at about {utc(alert.began_ms):%Y-%m-%d %H:%M:%S} UTC." if timed else ""
         misses = "; ".join(map(places.describe, alert.miss_positions))
         where = f" The last misses are at {misses}." if misses else ""
         log.warning("%s firing: %s%s%s", alert.key.name, alert.explanation, when, where)

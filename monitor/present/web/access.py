@@ -15,12 +15,14 @@ from hmac import compare_digest
 from http import HTTPStatus
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Generic, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Generic, NamedTuple, NoReturn, TypeVar
 
-from pydantic import SecretStr
-
-from monitor.config.server import ServerSettings, ServerTlsSettings, split_address
+from monitor.config.server import ServerSettings, ServerTlsSettings, TokenSettings, split_address
 from monitor.core.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # No public name server answers for these. The second is how a container reaches Docker Desktop's host.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
@@ -78,27 +80,18 @@ def offered_token(authorization: str) -> bytes:
     return credentials.strip().encode() if scheme.lower() == "bearer" else b""
 
 
-log = logging.getLogger(__name__)
-T = TypeVar("T")
-
-
-class TokenSettings(Protocol):
-    @property
-    def token(self) -> SecretStr | None: ...
-    @property
-    def token_file(self) -> Path | None: ...
-
-
-def token_source(settings: TokenSettings, section: str = "server") -> Callable[[], bytes] | None:
+def token_source(settings: TokenSettings) -> Callable[[], bytes] | None:
     if file := settings.token_file:
-        return _Reloaded(partial(_read_token, file, f"{section}.token_file"), [file])
+        return _Reloaded(partial(_read_token, file, f"{settings.section}.token_file"), [file])
     if settings.token is None:
         return None
-    token = _checked_token(settings.token.get_secret_value(), f"{section}.token")
+    token = _checked_token(settings.token.get_secret_value(), f"{settings.section}.token")
     return lambda: token
 
 
-def tls_context(settings: ServerTlsSettings) -> ssl.SSLContext:
+def server_tls_context(server: ServerSettings) -> ssl.SSLContext | None:
+    if not (settings := server.tls):
+        return None
     files = [path for path in (settings.cert_file, settings.key_file) if path]
     newest = _Reloaded(partial(_read_certificate, settings), files)
     context = newest()

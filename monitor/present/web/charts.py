@@ -5,7 +5,7 @@ leather lays a chart out, and the stylesheet colours it for light and dark.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import cache
 from itertools import count
 from math import inf, isnan
@@ -19,14 +19,13 @@ from markupsafe import Markup
 from monitor.core.durations import describe_duration
 from monitor.core.scores import Scores
 from monitor.core.streams import Stream
-from monitor.core.text import counted, printable
+from monitor.core.text import counted, printable, utc
 from monitor.core.window import SLOTS
 from monitor.detector.alerts import ALL_VERSIONS, Alert
 from monitor.present.web.alerts import TONES, IncidentSpan
 from monitor.present.web.model_view import ModelView, Selection
 from monitor.present.web.tables import ClassRow
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _DAY_S = 86_400
 _WIDTH, _HEIGHT = 300, 160
 _MAX_NAME_LENGTH = 15
@@ -45,7 +44,7 @@ class TimeFormat:
     """Names moments and lengths of time, in UTC."""
 
     def moment(self, time_ms: int) -> str:
-        return f"{_utc(time_ms):%Y-%m-%d %H:%M:%S} UTC"
+        return f"{utc(time_ms):%Y-%m-%d %H:%M:%S} UTC"
 
     def length(self, seconds: float) -> str:
         return describe_duration(seconds)
@@ -61,8 +60,8 @@ class TimeFormat:
         for step_s in _STEPS_S:
             if len(ticks := _multiples(start_ms, end_ms, 1000 * step_s)) <= _MOST_TICKS:
                 clock = "%H:%M" if step_s >= 60 else "%H:%M:%S"
-                return {at: f"{_utc(at):{clock if at % (1000 * _DAY_S) else '%b %d'}}" for at in ticks}
-        first, last = (12 * day.year + day.month - 1 for day in (_utc(start_ms - 1), _utc(end_ms)))
+                return {at: f"{utc(at):{clock if at % (1000 * _DAY_S) else '%b %d'}}" for at in ticks}
+        first, last = (12 * day.year + day.month - 1 for day in (utc(start_ms - 1), utc(end_ms)))
         months = next(
             m for step in _STEPS_MONTHS if len(m := _multiples(first + 1, last, step)) < _MOST_TICKS
         )
@@ -84,10 +83,6 @@ class RowFormat(TimeFormat):
         steps = (digit * 10**power for power in count() for digit in (1, 2, 5))
         rows = next(each for step in steps if len(each := _multiples(first, last, step)) < _MOST_TICKS)
         return {1000 * (row - 1): f"{row:,}" for row in rows}
-
-
-def _utc(time_ms: int) -> datetime:
-    return _EPOCH + timedelta(milliseconds=time_ms)
 
 
 def _multiples(first: int, last: int, step: int) -> range:

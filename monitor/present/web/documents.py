@@ -146,6 +146,7 @@ def replay_html(
         status=list(message_status(snapshot.health)),
         times=times,
         timed=timed,
+        describe_position=snapshot.describe_position,
         now_ms=snapshot.now_ms,
         max_charts=MAX_INCIDENT_CHARTS,
     )

@@ -16,8 +16,8 @@ from typing import Any
 
 from tornado.web import RequestHandler, stream_request_body
 
-from monitor.config.schema import HttpSettings
-from monitor.config.server import ServerSettings, split_address
+from monitor.config.schema import Config
+from monitor.config.server import split_address
 from monitor.core.errors import ConfigError
 from monitor.present.web.access import offered_token, token_source
 from monitor.present.web.routes import Route
@@ -54,8 +54,12 @@ class _Endpoint:
         self.waiting_bytes -= size
 
 
-def events_route(settings: HttpSettings, server: ServerSettings, requests: Requests) -> Route:
-    token, readers_token = token_source(settings, "source.http"), token_source(server)
+def events_routes(config: Config, requests: Requests) -> list[Route]:
+    """None, unless `source.http` is set."""
+    if not (config.source and config.source.http):
+        return []
+    server = config.server
+    token, readers_token = token_source(config.source.http), token_source(server)
     if token is None and (readers_token or server.allowed_hosts or not _is_loopback(server.listen)):
         raise ConfigError(
             "other machines can reach this server, so posting events needs a token; set "
@@ -63,7 +67,7 @@ def events_route(settings: HttpSettings, server: ServerSettings, requests: Reque
         )
     if token and readers_token and token() == readers_token():
         raise ConfigError("source.http has the same token as server, so any reader could post; make another")
-    return "/events", _Events, {"endpoint": _Endpoint(requests, token)}
+    return [("/events", _Events, {"endpoint": _Endpoint(requests, token)})]
 
 
 def _is_loopback(listen: str) -> bool:

@@ -20,7 +20,7 @@ from tornado.netutil import bind_sockets
 from monitor.config.server import ServerSettings, split_address
 from monitor.core.errors import ConfigError
 from monitor.engine.snapshot import Snapshot
-from monitor.present.web.access import Access, tls_context
+from monitor.present.web.access import Access, server_tls_context
 from monitor.present.web.responses import Renderer, Scrapes
 from monitor.present.web.routes import Route, Site, application
 
@@ -40,7 +40,7 @@ def serve(
     `routes` come before the server's own. Their handlers find the `Access` in `self.settings["access"]`.
     """
     logging.getLogger("tornado.general").setLevel(logging.ERROR)  # Its warnings quote what clients sent.
-    tls = tls_context(settings.tls) if settings.tls else None
+    tls = server_tls_context(settings)
     with ExitStack() as stack:
         listeners = [stack.enter_context(listener) for listener in _bind(settings.listen)]
         addresses = [ip_address(listener.getsockname()[0]) for listener in listeners]

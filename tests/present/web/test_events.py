@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from monitor.config.schema import HttpSettings
+from monitor.config.schema import Config
 from monitor.config.server import ServerSettings
 from monitor.core.errors import ConfigError
 from monitor.present.web import events
@@ -28,8 +28,8 @@ def start(requests):
 
     def start(token=None, readers_token=None):
         server = ServerSettings(listen="127.0.0.1:0", token=readers_token)
-        route = events.events_route(HttpSettings(token=token), server, requests)
-        address = stack.enter_context(serve(server, lambda: None, [route])).removeprefix("http://")
+        routes = events.events_routes(Config(source={"http": {"token": token}}, server=server), requests)
+        address = stack.enter_context(serve(server, lambda: None, routes)).removeprefix("http://")
 
         def post(body, headers, method):
             with closing(HTTPConnection(address, timeout=20)) as connection:
@@ -98,7 +98,7 @@ def test_only_the_token_for_posting_posts(start, requests):
 )
 def test_a_server_that_others_reach_needs_a_token_of_its_own(requests, token, server, message):
     with pytest.raises(ConfigError, match=message):
-        events.events_route(HttpSettings(token=token), ServerSettings(**server), requests)
+        events.events_routes(Config(source={"http": {"token": token}}, server=server), requests)
 
 
 def test_a_backlog_gives_429_until_it_is_saved_even_if_its_client_gave_up(start, requests, monkeypatch):
