@@ -1,7 +1,7 @@
 """Reports and comparisons for the terminal. All of it passes through `Printer`, so that users' text is never
 markup or a control code."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -12,28 +12,22 @@ from monitor.core.text import amount, counted, listed, printable
 from monitor.evaluation.comparison import ClassChange, Comparison
 from monitor.evaluation.report import Report
 from monitor.evaluation.results import Averages, ClassScores
+from monitor.present.reports import (
+    OUTCOME_BADGES,
+    STATUS_BADGES,
+    caveats,
+    class_badges,
+    describe_cost,
+    status_of,
+    worst_changes_first,
+)
 
 MOST_CLASSES = 50  # With more, only `SHOWN_CLASSES` are printed unless all are asked for.
 SHOWN_CLASSES = 20
 _LONGEST_NAME = 60
 _PIPE_WIDTH = 10_000  # So that a line stays one line for grep.
-_FINDING_STYLES = {
-    "recall_unknown": "yellow",
-    "below_floor": "red",
-    "never_recognised": "red",
-    "lost_in_segment": "yellow",
-    "weak": "yellow",
-    "never_true": "yellow",
-}
 _ABSENT = {"exclude": "are left out", "zero": "count as 0", "one": "count as 1"}
-_OUTCOMES = {"pass": ("PASSED", "green"), "fail": ("FAILED", "red"), "undecided": ("UNDECIDED", "yellow")}
-_STATUS_STYLES = {
-    "worse": "red",
-    "under floor": "red",
-    "undecided": "yellow",
-    "better": "green",
-    "untested": "dim",
-}
+_COLOURS = {"bad": "red", "warn": "yellow", "unknown": "yellow", "good": "green", "plain": ""}  # By tone.
 
 
 class Printer:
@@ -104,24 +98,13 @@ def definitions(report: Report) -> Iterator[str]:
         f"Macro scores average {counted(report.macro.classes, 'class')}. "
         f"Classes with no truth and no prediction {_ABSENT[report.absent]}{excluded}."
     )
-    if report.is_estimated:
-        yield "Scores are estimated from partial truth. The counts are as they were seen."
-    if report.total_weight is not None:
-        yield (
-            f"Counts are sums of sample weights, {amount(report.total_weight)} in all; ranges allow for that."
-        )
+    yield from caveats(report)
     for name, members in report.group_members.items():
         yield f"Group {name} is {listed(members, most=20)}."
     if costs := report.costs:
         stated = listed([describe_cost(*each) for each in costs.items()], most=20)
         yield f"Costs: {stated}; other errors cost 1."
     yield f"Decision rule: {report.decision_rule}. Label fingerprint: {report.label_fingerprint}."
-
-
-def describe_cost(name: str, cost: float | Mapping[str, float]) -> str:
-    if isinstance(cost, Mapping):
-        return ", ".join(f"{each:g} for {name} taken as {predicted}" for predicted, each in cost.items())
-    return f"{cost:g} for a missed {name}"
 
 
 def _print_classes(out: Printer, report: Report, noun: str, all_classes: bool) -> None:
@@ -136,9 +119,7 @@ def _print_classes(out: Printer, report: Report, noun: str, all_classes: bool) -
     def average(name: str, of: Averages) -> list[str]:
         return [name, score(of.precision), score(of.recall), "", *scores(of)]
 
-    styles = {
-        name: _FINDING_STYLES.get(each.kind, "") for each in report.findings[::-1] for name in each.classes
-    }
+    styles = {name: _COLOURS[tone] for name, (tone, _) in class_badges(report).items() if tone != "unknown"}
     names = report.labels
     is_cut = len(names) > MOST_CLASSES and not all_classes
     if is_cut:
@@ -233,44 +214,27 @@ def print_comparison(comparison: Comparison, *, all_classes: bool = False) -> No
     out.section("Definitions", [test, *definitions(new), *dict.fromkeys([*old.notes, *new.notes])], "dim")
     out.section("Not judged", comparison.notes)
     out.line()
-    word, colour = _OUTCOMES[comparison.outcome]
-    out.line(f"{word}: {comparison.verdict}", f"bold {colour}")
+    tone, word = OUTCOME_BADGES[comparison.outcome]
+    out.line(f"{word.upper()}: {comparison.verdict}", f"bold {_COLOURS[tone]}")
 
 
 def _print_changes(out: Printer, comparison: Comparison, noun: str, all_classes: bool) -> None:
     classes = comparison.classes
-    names = list(classes)
-    is_cut = len(names) > MOST_CLASSES and not all_classes
-    if is_cut:
-        names.sort(key=lambda name: (classes[name].passed, classes[name].recall.change or 0))
-        names = names[:SHOWN_CLASSES]
-    out.table(
-        [noun, "status", "recall", "change, 95%", "precision", "support"],
-        [
-            (
-                _change_row(name, classes[name]),
-                _STATUS_STYLES.get(_status(classes[name]), ""),
-            )
-            for name in names
-        ],
-        names=2,
-    )
+    is_cut = len(classes) > MOST_CLASSES and not all_classes
+    names = worst_changes_first(comparison)[:SHOWN_CLASSES] if is_cut else list(classes)
+    rows = [_change_row(name, classes[name]) for name in names]
+    out.table([noun, "status", "recall", "change, 95%", "precision", "support"], rows, names=2)
     if is_cut:
         out.line(f"These are the {len(names)} worst changes of {len(classes):,}; --all prints all.", "dim")
 
 
-def _status(of: ClassChange) -> str:
-    if of.is_below_floor and of.status != "worse":
-        return "under floor"
-    return "undecided" if of.is_undecided else of.status
-
-
-def _change_row(name: str, of: ClassChange) -> list[str]:
-    return [
+def _change_row(name: str, of: ClassChange) -> tuple[list[str], str]:
+    cells = [
         name,
-        _status(of),
+        status_of(of),
         f"{score(of.recall.old)} → {score(of.recall.new)}",
         "{:+.2f} {:+.2f}".format(*of.recall.interval) if of.recall.interval else "-",
         f"{score(of.precision.old)} → {score(of.precision.new)}",
         f"{of.old_support:,} → {of.new_support:,}",
     ]
+    return cells, _COLOURS[STATUS_BADGES[status_of(of)].tone]

@@ -41,12 +41,12 @@ JSON, JSON_LINES, CSV = "application/json", "application/x-ndjson", "text/csv"
 _POLL_BYTES = 4 * 2**20
 _GZIP = b"\x1f\x8b"
 _SHOWN_REJECTS = 100
-_KEYS_TOGETHER = 2**16
+_MAX_RUN_KEYS = 2**16
 _BETWEEN_LINES = re.compile(rb"\}\s*\n\s*\{")  # No single JSON document has this.
 
 
 class RequestError(Exception):
-    """Nothing of the request is counted."""
+    """A refusal, with its status and reason. Nothing of a refused post is counted."""
 
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(reason)
@@ -76,12 +76,12 @@ Requests = SimpleQueue[Request]
 
 
 @dataclass(slots=True)
-class _Unsaved:
+class _PendingRequest:
     answer: Future[Receipt]
     start: int  # Its line N has the offset `start + N`.
     end: int
     receipt: Receipt
-    hashes: tuple[int, int] | None = None  # Of a key that is not among `_Keys` yet, and of the body.
+    hashes: tuple[int, int] | None = None  # Of its idempotency key, if that is new, and of its body.
     is_retry: bool = False
 
 
@@ -90,17 +90,17 @@ class HttpSource(Source):
         self._requests = requests
         self._offset: int = saved["offset"] if saved else 0
         self._dumped_offset = self._offset
-        self._keys = _Keys(saved["keys"] if saved else ())
-        self._unsaved: deque[_Unsaved] = deque()
-        self._polled: list[_Unsaved] = []
-        self._new_keys: dict[int, _Unsaved] = {}
+        self._keys = _IdempotencyKeys(saved["keys"] if saved else ())
+        self._unsaved: deque[_PendingRequest] = deque()
+        self._polled: list[_PendingRequest] = []
+        self._new_keys: dict[int, _PendingRequest] = {}
         self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
         # An array is many messages, unless the mapping looks for the prediction in one.
         paths = map(parse_path, filter(is_in_body, paths_of(config.fields_of(HTTP_TOPIC).prediction)))
-        self._is_a_message_a_list = any(not steps or isinstance(steps[0], int) for steps in paths)
+        self._array_is_one_message = any(not steps or isinstance(steps[0], int) for steps in paths)
 
     def poll(self, timeout_s: float) -> list[Messages]:
         self._polled, polled, size = [], [], 0
@@ -141,7 +141,7 @@ class HttpSource(Source):
     def dump(self) -> dict[str, Any]:
         self._keys.add(self._new_keys.values())
         self._new_keys, self._dumped_offset = {}, self._offset
-        return {"offset": self._offset, "keys": list(self._keys.parts)}
+        return {"offset": self._offset, "keys": list(self._keys.runs)}
 
     def commit(self, positions: Mapping[str, Any]) -> None:
         while self._unsaved and self._unsaved[0].end <= positions["offset"]:
@@ -157,13 +157,15 @@ class HttpSource(Source):
         start = self._offset
         hashes = None if request.key is None else (_hash(request.key.encode()), _hash(body))
         if hashes and (first := self._first_receipt(*hashes)):
-            self._offset += 1  # So that it waits for a save: the first try may be unsaved still.
-            self._polled.append(_Unsaved(request.answer, start, self._offset, first, is_retry=True))
+            self._offset += 1  # Makes it wait for a save, since the first try may not be saved yet.
+            self._polled.append(_PendingRequest(request.answer, start, self._offset, first, is_retry=True))
             return []
         parts = self._messages(request.media_type, body)
         self._offset += int(parts[-1].offsets[-1]) if parts else 1
-        receipt = Receipt(filtered=sum(map(len, parts)))  # Until `on_decoded` hears otherwise.
-        self._polled.append(_Unsaved(request.answer, start, self._offset, receipt, hashes))
+        receipt = Receipt(
+            filtered=sum(map(len, parts))
+        )  # `on_decoded` takes away those that were not filtered.
+        self._polled.append(_PendingRequest(request.answer, start, self._offset, receipt, hashes))
         if hashes:
             self._new_keys[hashes[0]] = self._polled[-1]
         return [replace(part, offsets=part.offsets + start) for part in parts]
@@ -187,7 +189,7 @@ class HttpSource(Source):
         if is_lines:
             values, numbers = Splitter().split(body + b"\n")
         else:
-            values = _items(text) if text.startswith(b"[") and not self._is_a_message_a_list else [text]
+            values = _items(text) if text.startswith(b"[") and not self._array_is_one_message else [text]
             numbers = np.arange(1, len(values) + 1)
         return [Messages.of_lines(HTTP_TOPIC, values, numbers)] if values else []
 
@@ -200,35 +202,36 @@ class HttpSource(Source):
             raise RequestError(HTTPStatus.BAD_REQUEST, str(error)) from None
 
 
-class _Keys:
+class _IdempotencyKeys:
     """The latest idempotency keys, each with the hash of its body and its receipt's figures.
 
-    They are kept in a few sorted arrays that never change, so that a save writes little more than the new.
+    As in a log-structured merge tree, they are kept in sorted runs that never change, and only small runs are
+    merged. So a save writes little more than the new keys.
     """
 
-    def __init__(self, parts: Iterable[Ints]) -> None:
-        self.parts = list(parts)  # Oldest first. A column is a key.
+    def __init__(self, runs: Iterable[Ints]) -> None:
+        self.runs = list(runs)  # Oldest first. Each has a column for each key.
 
     def find(self, key: int) -> tuple[int, Receipt] | None:
-        for part in self.parts:
-            if (column := part[0].searchsorted(key)) < part.shape[1] and part[0, column] == key:
-                _, body, *figures = part[:, column].tolist()
+        for run in self.runs:
+            if (column := run[0].searchsorted(key)) < run.shape[1] and run[0, column] == key:
+                _, body, *figures = run[:, column].tolist()
                 return body, Receipt(*figures)
         return None
 
-    def add(self, requests: Iterable[_Unsaved]) -> None:
+    def add(self, requests: Iterable[_PendingRequest]) -> None:
         columns = [
             (*(each.hashes or ()), each.receipt.accepted, each.receipt.rejected, each.receipt.filtered)
             for each in requests
         ]
         if not columns:
             return
-        part = np.array(columns, np.int64).T
-        while self.parts and self.parts[-1].shape[1] <= min(2 * part.shape[1], _KEYS_TOGETHER // 2):
-            part = np.hstack([self.parts.pop(), part])
-        self.parts.append(np.ascontiguousarray(part[:, part[0].argsort()]))
-        while sum(each.shape[1] for each in self.parts[1:]) >= REMEMBERED_KEYS:
-            del self.parts[0]
+        run = np.array(columns, np.int64).T
+        while self.runs and self.runs[-1].shape[1] <= min(2 * run.shape[1], _MAX_RUN_KEYS // 2):
+            run = np.hstack([self.runs.pop(), run])
+        self.runs.append(np.ascontiguousarray(run[:, run[0].argsort()]))
+        while sum(each.shape[1] for each in self.runs[1:]) >= REMEMBERED_KEYS:
+            del self.runs[0]
 
 
 def _hash(data: bytes) -> int:
@@ -240,18 +243,22 @@ def _decompressed(body: bytes) -> bytes:
         plain = GzipFile(fileobj=BytesIO(body)).read(MAX_BODY_BYTES + 1)
     except (OSError, EOFError, ZlibError) as error:
         raise RequestError(HTTPStatus.BAD_REQUEST, f"the body is not valid gzip: {error}") from None
-    if len(plain) > MAX_BODY_BYTES:
-        raise too_large(f"{MAX_BODY_BYTES // 2**20} MiB, once decompressed")
+    check_size(len(plain), ", once decompressed")
     return plain
 
 
-def too_large(limit: str) -> RequestError:
-    return RequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request holds at most {limit}; split it")
+def check_size(size: int, when: str = "") -> None:
+    if size > MAX_BODY_BYTES:
+        raise _too_large(f"{MAX_BODY_BYTES // 2**20} MiB{when}")
 
 
 def _check_count(messages: int) -> None:
     if messages > MAX_MESSAGES:
-        raise too_large(f"{MAX_MESSAGES:,} messages")
+        raise _too_large(f"{MAX_MESSAGES:,} messages")
+
+
+def _too_large(limit: str) -> RequestError:
+    return RequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request holds at most {limit}; split it")
 
 
 def _items(array: bytes) -> list[bytes]:
@@ -278,7 +285,7 @@ def _merged(parts: list[Messages]) -> list[Messages]:
     return merged
 
 
-def _add_reject(request: _Unsaved, reject: Reject) -> None:
+def _add_reject(request: _PendingRequest, reject: Reject) -> None:
     request.receipt.rejected += 1
     if len(request.receipt.errors) < _SHOWN_REJECTS:
         line = reject.offset - request.start

@@ -45,11 +45,12 @@ def test_a_first_start_learns_the_baseline_from_before_the_fall_and_pages(month,
     assert monitor.value("classifier_alert") == 1
 
 
-def test_a_replay_of_the_topic_says_when_it_would_have_paged(month):
+def test_a_replay_of_the_topic_says_when_it_would_have_paged(month, tmp_path):
     flags, _, events = month
-    alerts, summary = replay(*flags)
+    alerts, summary = replay(*flags, "--html", tmp_path / "out.html")
     (page,) = [each for each in alerts if each["level"] == "page"]
     assert (page["class"], "130,000 events" in summary) == ("C", True)
+    assert f" offset {page['row']}." in (tmp_path / "out.html").read_text()
     for place in page["miss_places"]:
         *_, partition, _, offset = place.split()
         time_s, event = events[3 * int(offset) + int(partition)]

@@ -168,7 +168,7 @@ def test_a_key_that_is_used_for_another_body_is_refused(service):
 
 def test_the_latest_keys_are_remembered_in_bounded_room(service, monkeypatch):
     monkeypatch.setattr(http, "REMEMBERED_KEYS", 40)
-    monkeypatch.setattr(http, "_KEYS_TOGETHER", 16)
+    monkeypatch.setattr(http, "_MAX_RUN_KEYS", 16)
     for number in range(100):
         service.post(HIT, key=str(number))
     assert all(service.post(HIT, key=str(number)).duplicate for number in range(60, 100))

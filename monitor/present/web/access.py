@@ -15,10 +15,11 @@ from hmac import compare_digest
 from http import HTTPStatus
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Generic, NamedTuple, NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 from monitor.config.server import ServerSettings, ServerTlsSettings, TokenSettings, split_address
 from monitor.core.errors import ConfigError
+from monitor.sources.http import RequestError
 
 log = logging.getLogger(__name__)
 
@@ -26,20 +27,6 @@ T = TypeVar("T")
 
 # No public name server answers for these. The second is how a container reaches Docker Desktop's host.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
-
-
-class Denial(NamedTuple):
-    status: HTTPStatus
-    reason: str
-
-
-_NO_TOKEN = Denial(
-    HTTPStatus.UNAUTHORIZED,
-    "send the token as `Authorization: Bearer TOKEN`, or in a browser as the password, with any user name",
-)
-_UNKNOWN_HOST = Denial(
-    HTTPStatus.FORBIDDEN, "the monitor does not go by this host name; add it to server.allowed_hosts"
-)
 
 
 class Access:
@@ -50,16 +37,20 @@ class Access:
         self.shows_ids = bool(self._token) or (is_loopback and not settings.allowed_hosts)
         self._names = {*_LOCAL_NAMES, split_address(settings.listen)[0].lower(), *settings.allowed_hosts}
 
-    def denial(self, host: str, authorization: str) -> Denial | None:
-        if denial := self.host_denial(host):
-            return denial
-        if self._token and not compare_digest(offered_token(authorization), self._token()):
-            return _NO_TOKEN
-        return None
+    def check(self, host: str, authorization: str) -> None:
+        self.check_host(host)
+        if self._token and not has_token(authorization, self._token()):
+            raise RequestError(
+                HTTPStatus.UNAUTHORIZED,
+                "send the token as `Authorization: Bearer TOKEN`, or in a browser as the password, "
+                "with any user name",
+            )
 
-    def host_denial(self, host: str) -> Denial | None:
+    def check_host(self, host: str) -> None:
         """`host` is in lower case, without a port."""
-        return _UNKNOWN_HOST if self._checks_host and not self._is_own(host.removesuffix(".")) else None
+        if self._checks_host and not self._is_own(host.removesuffix(".")):
+            reason = "the monitor does not go by this host name; add it to server.allowed_hosts"
+            raise RequestError(HTTPStatus.FORBIDDEN, reason)
 
     def _is_own(self, host: str) -> bool:
         try:
@@ -69,7 +60,11 @@ class Access:
         return True
 
 
-def offered_token(authorization: str) -> bytes:
+def has_token(authorization: str, token: bytes) -> bool:
+    return compare_digest(_offered_token(authorization), token)
+
+
+def _offered_token(authorization: str) -> bytes:
     """A browser cannot be told to send a bearer token, but it asks for a password by itself."""
     scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() == "basic":
@@ -82,7 +77,7 @@ def offered_token(authorization: str) -> bytes:
 
 def token_source(settings: TokenSettings) -> Callable[[], bytes] | None:
     if file := settings.token_file:
-        return _Reloaded(partial(_read_token, file, f"{settings.section}.token_file"), [file])
+        return _WatchedFiles(partial(_read_token, file, f"{settings.section}.token_file"), [file])
     if settings.token is None:
         return None
     token = _checked_token(settings.token.get_secret_value(), f"{settings.section}.token")
@@ -93,31 +88,31 @@ def server_tls_context(server: ServerSettings) -> ssl.SSLContext | None:
     if not (settings := server.tls):
         return None
     files = [path for path in (settings.cert_file, settings.key_file) if path]
-    newest = _Reloaded(partial(_read_certificate, settings), files)
+    newest = _WatchedFiles(partial(_read_certificate, settings), files)
     context = newest()
     # OpenSSL calls this in every handshake, whether or not the client names a host.
     context.sni_callback = lambda connection, _name, _context: setattr(connection, "context", newest())
     return context
 
 
-class _Reloaded(Generic[T]):
+class _WatchedFiles(Generic[T]):
     """A value read from files. While they are half replaced or broken, the last good value stays."""
 
     def __init__(self, read: Callable[[], T], files: Sequence[Path]) -> None:
         self._read, self._files = read, files
-        self._stamps = self._present_stamps()
+        self._stats = self._stat()
         self._value = read()
 
     def __call__(self) -> T:
-        if (stamps := self._present_stamps()) != self._stamps:
-            self._stamps = stamps
+        if (stats := self._stat()) != self._stats:
+            self._stats = stats
             try:
                 self._value = self._read()
             except ConfigError as error:
                 log.warning("%s; the previous one stays in use", error)
         return self._value
 
-    def _present_stamps(self) -> list[tuple[int, int, int]]:
+    def _stat(self) -> list[tuple[int, int, int]]:
         try:
             return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, self._files)]
         except OSError:

@@ -8,42 +8,33 @@ from typing import Any
 from monitor.engine.snapshot import ModelSnapshot, Snapshot
 from monitor.present import incidents
 from monitor.present.blindness import current_verdicts
-
-
-class ApiError(Exception):
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
-        self.status, self.reason = status, reason
+from monitor.sources.http import RequestError
 
 
 def incidents_json(snapshot: Snapshot, query: Mapping[str, str], *, with_ids: bool) -> dict[str, Any]:
     try:
         since_ms = incidents.start_of(query.get("since"), snapshot.now_ms)
     except ValueError as error:
-        raise ApiError(HTTPStatus.BAD_REQUEST, f"since: {error}") from None
+        raise RequestError(HTTPStatus.BAD_REQUEST, f"since: {error}") from None
     models = [_model(snapshot, query)] if "model" in query else snapshot.models
     found = incidents.newest_first((each for model in models for each in model.incidents), since_ms)
-    return {
-        "incidents": [
-            incidents.as_json(each, snapshot.describe_position, with_ids=with_ids) for each in found
-        ]
-    }
+    describe = snapshot.describe_position
+    return {"incidents": [incidents.as_json(each, describe, with_ids=with_ids) for each in found]}
 
 
 def misses_json(snapshot: Snapshot, query: Mapping[str, str], *, with_ids: bool) -> dict[str, Any]:
-    model, name = _model(snapshot, query), query.get("class")
+    model, name = _model(snapshot, query), query.get("class", "")
     if name not in model.settings.labels:
-        raise ApiError(HTTPStatus.NOT_FOUND, "give one of the model's labels as `class`")
-    misses = reversed(model.latest_misses.of(name or ""))
-    return {
-        "misses": [incidents.miss_as_json(m, snapshot.describe_position, with_ids=with_ids) for m in misses]
-    }
+        raise RequestError(HTTPStatus.NOT_FOUND, "give one of the model's labels as `class`")
+    misses, describe = reversed(model.latest_misses.of(name)), snapshot.describe_position
+    return {"misses": [incidents.miss_as_json(each, describe, with_ids=with_ids) for each in misses]}
 
 
 def verdict_json(snapshot: Snapshot, query: Mapping[str, str], *, with_ids: bool = False) -> dict[str, Any]:
     if "version" not in query:
-        raise ApiError(HTTPStatus.BAD_REQUEST, "give `version`")
+        raise RequestError(HTTPStatus.BAD_REQUEST, "give `version`")
     if (found := current_verdicts(_model(snapshot, query), snapshot).get(query["version"])) is None:
-        raise ApiError(HTTPStatus.NOT_FOUND, "there is no such version in any window")
+        raise RequestError(HTTPStatus.NOT_FOUND, "there is no such version in any window")
     return {**asdict(found), "waiting_for": found.waiting_for}
 
 
@@ -51,7 +42,7 @@ def _model(snapshot: Snapshot, query: Mapping[str, str]) -> ModelSnapshot:
     """The only model need not be named."""
     found = [model for model in snapshot.models if model.name == query.get("model", model.name)]
     if len(found) > 1:
-        raise ApiError(HTTPStatus.BAD_REQUEST, "there are several models, so give `model`")
+        raise RequestError(HTTPStatus.BAD_REQUEST, "there are several models, so give `model`")
     if not found:
-        raise ApiError(HTTPStatus.NOT_FOUND, "there is no such model")
+        raise RequestError(HTTPStatus.NOT_FOUND, "there is no such model")
     return found[0]

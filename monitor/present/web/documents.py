@@ -1,7 +1,7 @@
 """What `--html` writes: the page's views as single files, which fetch nothing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -9,26 +9,18 @@ from monitor.detector.alerts import Alert
 from monitor.engine.snapshot import ModelSnapshot, Snapshot
 from monitor.evaluation.comparison import Comparison
 from monitor.evaluation.report import Report
+from monitor.evaluation.results import ClassScores
 from monitor.present.blindness import of_replay
-from monitor.present.terminal import describe_cost
+from monitor.present.reports import Badge, class_badges, worst_changes_first
 from monitor.present.web.alerts import LEVELS, IncidentSpan, incidents_of
 from monitor.present.web.charts import Charts, RowFormat, TimeFormat
 from monitor.present.web.model_view import ModelView, Selection, windows_of
 from monitor.present.web.status import message_status, model_status
-from monitor.present.web.tables import FEW_CLASSES, Badge, ClassRow, Confusions, ScoreSummary
+from monitor.present.web.tables import FEW_CLASSES, ClassRow, Confusions, ScoreSummary
 from monitor.present.web.templating import render
 
 MAX_ROWS = 5_000  # Of one table. Those of most concern come first.
 MAX_INCIDENT_CHARTS = 100  # Of one model. A class after that has its incidents listed without a chart.
-
-_FINDING_BADGES = {
-    "below_floor": Badge("bad", "Under its floor"),
-    "never_recognised": Badge("bad", "Never recognised"),
-    "lost_in_segment": Badge("bad", "Lost in a segment"),
-    "never_true": Badge("warn", "Never the truth"),
-    "weak": Badge("warn", "Weak"),
-    "thin_support": Badge("unknown", "Few examples"),
-}
 
 
 def report_html(report: Report) -> str:
@@ -39,32 +31,18 @@ def report_html(report: Report) -> str:
         whole=_report_table(report),
         groups=_report_table(report.groups) if report.groups else None,
         segments={value: ScoreSummary.of_report(segment) for value, segment in report.segments.items()},
-        badges=_FINDING_BADGES,
-        describe_cost=describe_cost,
     )
 
 
 def _report_table(report: Report) -> dict[str, Any]:
-    def concern(number: int) -> tuple[bool, float]:
-        name = report.labels[number]
+    def concern(name: str) -> tuple[bool, float]:
         interval = report.classes[name].recall_interval
         return name not in badges or badges[name].tone != "bad", interval[1] if interval else inf
 
-    # Findings come most serious first, and that one names the class's state.
-    badges = {
-        name: _FINDING_BADGES[finding.kind]
-        for finding in reversed(report.findings)
-        if finding.kind in _FINDING_BADGES
-        for name in finding.classes
-    }
-    numbers = list(range(len(report.labels)))
-    if len(numbers) > FEW_CLASSES:
-        numbers.sort(key=concern)
+    badges = class_badges(report)
+    names = sorted(report.labels, key=concern) if len(report.labels) > FEW_CLASSES else report.labels
     confusions = _confusions(report)
-    rows = [
-        _row(report, confusions, number, badges.get(report.labels[number])) for number in numbers[:MAX_ROWS]
-    ]
-    return {"report": report, "rows": rows, "confusions": confusions}
+    return {"report": report, "rows": _rows(report, confusions, names, badges), "confusions": confusions}
 
 
 def _confusions(report: Report) -> Confusions:
@@ -72,24 +50,29 @@ def _confusions(report: Report) -> Confusions:
     return Confusions(*report.cells)
 
 
-def _row(report: Report, confusions: Confusions, number: int, badge: Badge | None = None) -> ClassRow:
-    name = report.labels[number]
-    scores = report.classes[name]
-    return ClassRow(
-        number=number,
-        name=name,
-        badge=badge or (None if scores.support else Badge("unknown", "No examples")),
-        support=scores.support,
-        recall=scores.recall,
-        interval=scores.recall_interval,
-        precision=scores.precision,
-        f1=scores.f1,
-        baseline=None,
-        min_recall=report.min_recall.get(name),
-        taken_for=confusions.taken_for(confusions.numbers[name]),
-        taken_from=confusions.taken_from(confusions.numbers[name]),
-        more=dict(scores),
-    )
+def _rows(
+    report: Report, confusions: Confusions, names: Sequence[str], badges: Mapping[str, Badge]
+) -> list[ClassRow]:
+    numbers = {name: number for number, name in enumerate(report.labels)}
+
+    def row(name: str, scores: ClassScores) -> ClassRow:
+        return ClassRow(
+            number=numbers[name],
+            name=name,
+            badge=badges.get(name, None if scores.support else Badge("unknown", "No examples")),
+            support=scores.support,
+            recall=scores.recall,
+            interval=scores.recall_interval,
+            precision=scores.precision,
+            f1=scores.f1,
+            baseline=None,
+            min_recall=report.min_recall.get(name),
+            taken_for=confusions.taken_for(confusions.numbers[name]),
+            taken_from=confusions.taken_from(confusions.numbers[name]),
+            more=dict(scores),
+        )
+
+    return [row(name, report.classes[name]) for name in names[:MAX_ROWS]]
 
 
 def comparison_html(comparison: Comparison) -> str:
@@ -101,24 +84,17 @@ def comparison_html(comparison: Comparison) -> str:
         failed_segments={
             value: _comparison_table(comparison.segments[value]) for value in comparison.failed_segments
         },
-        describe_cost=describe_cost,
     )
 
 
 def _comparison_table(comparison: Comparison) -> dict[str, Any]:
-    def concern(number: int) -> tuple[bool, bool, float]:
-        change = comparison.classes[comparison.new.labels[number]]
-        return (
-            not change.has_failed,
-            change.passed,
-            change.recall.interval[1] if change.recall.interval else inf,
-        )
-
-    numbers = list(range(len(comparison.classes)))
-    if len(numbers) > FEW_CLASSES:
-        numbers.sort(key=concern)
+    names = (
+        worst_changes_first(comparison) if len(comparison.classes) > FEW_CLASSES else comparison.new.labels
+    )
     old, new = _confusions(comparison.old), _confusions(comparison.new)
-    rows = [(_row(comparison.old, old, n), _row(comparison.new, new, n)) for n in numbers[:MAX_ROWS]]
+    rows = list(
+        zip(_rows(comparison.old, old, names, {}), _rows(comparison.new, new, names, {}), strict=True)
+    )
     return {"comparison": comparison, "rows": rows, "old": old, "new": new}
 
 

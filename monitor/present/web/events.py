@@ -9,7 +9,6 @@ import json
 import socket
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from hmac import compare_digest
 from http import HTTPStatus
 from ipaddress import ip_address
 from typing import Any
@@ -19,7 +18,7 @@ from tornado.web import RequestHandler, stream_request_body
 from monitor.config.schema import Config
 from monitor.config.server import split_address
 from monitor.core.errors import ConfigError
-from monitor.present.web.access import offered_token, token_source
+from monitor.present.web.access import has_token, token_source
 from monitor.present.web.routes import Route
 from monitor.sources.http import (
     CSV,
@@ -29,11 +28,12 @@ from monitor.sources.http import (
     Request,
     RequestError,
     Requests,
-    too_large,
+    check_size,
 )
 
 MAX_WAITING_BYTES = 64 * 2**20
-_LEAST_BYTES = 4096  # What a request counts as, so that the number of them is bounded too.
+_LEAST_BYTES = 4096  # The least that a request is charged, so that the number of them is bounded too.
+_MAX_DRAINED_BYTES = 16 * MAX_BODY_BYTES
 _SAVE_TIMEOUT_S = 30.0
 _MEDIA_TYPES = {
     JSON: JSON,
@@ -55,7 +55,7 @@ class _Endpoint:
 
 
 def events_routes(config: Config, requests: Requests) -> list[Route]:
-    """None, unless `source.http` is set."""
+    """There is none unless `source.http` is set."""
     if not (config.source and config.source.http):
         return []
     server = config.server
@@ -90,13 +90,13 @@ class _Events(RequestHandler):
     def prepare(self) -> None:
         # A refused body is read and dropped: a client that is cut off while it sends never sees the answer.
         connection: Any = self.request.connection
-        connection.set_max_body_size(16 * MAX_BODY_BYTES)
+        connection.set_max_body_size(_MAX_DRAINED_BYTES)
         try:
             self._check_sender()
             self._check_content()
         except RequestError as error:
             self._error = error
-            if "Expect" in self.request.headers or self._length > 16 * MAX_BODY_BYTES:
+            if "Expect" in self.request.headers or self._length > _MAX_DRAINED_BYTES:
                 self._refuse(error)
 
     def data_received(self, chunk: bytes) -> None:
@@ -154,9 +154,8 @@ class _Events(RequestHandler):
         headers, token = self.request.headers, self._endpoint.token
         if "Origin" in headers:
             raise RequestError(HTTPStatus.FORBIDDEN, "a web page cannot post events; send them from a server")
-        if denial := self.settings["access"].host_denial(self.request.host_name):
-            raise RequestError(*denial)
-        if token and not compare_digest(offered_token(headers.get("Authorization", "")), token()):
+        self.settings["access"].check_host(self.request.host_name)
+        if token and not has_token(headers.get("Authorization", ""), token()):
             reason = "send the token of source.http as `Authorization: Bearer TOKEN`"
             raise RequestError(HTTPStatus.UNAUTHORIZED, reason)
 
@@ -166,12 +165,10 @@ class _Events(RequestHandler):
             raise RequestError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, reason)
         if self._encoding not in ("identity", "gzip"):
             raise RequestError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "the only Content-Encoding taken is gzip")
-        if self._length > MAX_BODY_BYTES:
-            raise too_large(f"{MAX_BODY_BYTES // 2**20} MiB")
+        check_size(self._length)
 
     def _reserve(self, size: int) -> None:
-        if size > MAX_BODY_BYTES:
-            raise too_large(f"{MAX_BODY_BYTES // 2**20} MiB")
+        check_size(size)
         more = max(size, _LEAST_BYTES) - self._reserved
         if self._endpoint.waiting_bytes + more > MAX_WAITING_BYTES:
             raise RequestError(HTTPStatus.TOO_MANY_REQUESTS, "too many events wait to be saved; try again")

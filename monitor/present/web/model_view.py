@@ -17,8 +17,9 @@ from monitor.core.streams import Stream
 from monitor.detector.alerts import ALL_VERSIONS, NO_LONGER_PREDICTED, Alert
 from monitor.engine.snapshot import ModelSnapshot
 from monitor.evaluation.findings import THIN_SUPPORT
+from monitor.present.reports import Badge
 from monitor.present.web.alerts import FiringAlert, firing_alerts
-from monitor.present.web.tables import FEW_CLASSES, Badge, ClassRow, Confusions, ScoreSummary
+from monitor.present.web.tables import FEW_CLASSES, ClassRow, Confusions, ScoreSummary
 
 _FAR_BELOW = 0.85  # Of the baseline. Healthy nights and weekends go this low.
 

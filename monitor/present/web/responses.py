@@ -6,11 +6,13 @@ import zlib
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http import HTTPStatus
 from typing import Generic, NamedTuple, TypeVar
 
 from monitor.engine.snapshot import Snapshot
 from monitor.present.metrics.exposition import as_text
 from monitor.present.metrics.samples import DetailCut, detail_vectors, summary_vectors
+from monitor.sources.http import RequestError
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +44,6 @@ class CompressedPrefix:
         )
 
 
-class ServerBusy(Exception):
-    """Too many different views are waiting to be rendered."""
-
-
 class Renderer(Generic[T]):
     """Has one thread, so that no number of clients takes more than one share of the interpreter."""
 
@@ -63,7 +61,9 @@ class Renderer(Generic[T]):
         }
         if view not in self._results:
             if len(self._results) >= MAX_VIEWS:
-                raise ServerBusy
+                raise RequestError(
+                    HTTPStatus.SERVICE_UNAVAILABLE, "too many pages are being drawn; try again"
+                )
             self._results[view] = source, asyncio.wrap_future(self._thread.submit(render))
         return self._results[view][1]
 
@@ -107,12 +107,14 @@ class PendingBodies:
     """The bodies that clients have yet to take. A stalled client keeps its body in memory."""
 
     def __init__(self) -> None:
-        self._clients: dict[Callable[[], None], Chunks] = {}  # By the way to drop each, oldest first.
+        self._clients: dict[
+            Callable[[], None], Chunks
+        ] = {}  # By the function that disconnects each, oldest first.
 
     @contextmanager
     def sending(self, chunks: Chunks, drop: Callable[[], None]) -> Iterator[None]:
-        """Drops the clients that have waited longest, until what they hold beside `chunks` is in bounds."""
-        while self._bytes_beside(chunks) > MAX_UNSENT_BYTES:
+        """Drops the clients that have waited longest, until the other bodies in memory fit the limit."""
+        while self._bytes_other_than(chunks) > MAX_UNSENT_BYTES:
             oldest = next(iter(self._clients))
             del self._clients[oldest]
             oldest()
@@ -122,6 +124,6 @@ class PendingBodies:
         finally:
             self._clients.pop(drop, None)
 
-    def _bytes_beside(self, chunks: Chunks) -> int:
+    def _bytes_other_than(self, chunks: Chunks) -> int:
         sizes = {id(chunk): len(chunk) for held in self._clients.values() for chunk in held}
         return sum(sizes.values()) - sum(sizes.get(id(chunk), 0) for chunk in chunks)

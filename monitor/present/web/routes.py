@@ -10,12 +10,12 @@ from time import monotonic
 from typing import Any
 
 from tornado.iostream import StreamClosedError
-from tornado.web import Application, Finish, RequestHandler
+from tornado.web import Application, RequestHandler
 
 from monitor.engine.snapshot import Snapshot
 from monitor.present.blindness import CounterHistory, of_source
 from monitor.present.web import api
-from monitor.present.web.access import Access, Denial
+from monitor.present.web.access import Access
 from monitor.present.web.responses import (
     Chunks,
     CompressedPrefix,
@@ -23,8 +23,8 @@ from monitor.present.web.responses import (
     Renderer,
     ResponseBody,
     Scrapes,
-    ServerBusy,
 )
+from monitor.sources.http import RequestError
 
 Route = tuple[str, type[RequestHandler], dict[str, Any]]  # As Tornado takes one.
 
@@ -52,7 +52,7 @@ class Site:
     get_snapshot: Callable[[], Snapshot | None]
     access: Access
     scrapes: Scrapes
-    views: Renderer[ResponseBody]  # Apart, so that a scrape never waits for a page.
+    views: Renderer[ResponseBody]  # Separate from the scrapes, so that a scrape never waits for a page.
     unsent: PendingBodies = field(default_factory=PendingBodies)
     history: CounterHistory = field(default_factory=CounterHistory)
     _latest: Snapshot | None = None
@@ -109,8 +109,8 @@ class _Route(RequestHandler):
         self.set_header("Content-Type", _TEXT)
         self.write(f"{text}\n".encode(errors="replace"))
 
-    def denial(self) -> Denial | None:
-        return self.site.access.denial(self.request.host_name, self.request.headers.get("Authorization", ""))
+    def check_access(self) -> None:
+        self.site.access.check(self.request.host_name, self.request.headers.get("Authorization", ""))
 
 
 class _Alive(_Route):
@@ -124,8 +124,11 @@ class _Ready(_Route):
         if snapshot is None:
             self.say(HTTPStatus.SERVICE_UNAVAILABLE, _STARTING)
         elif blind := next(of_source(snapshot.health), None):
-            cause = "" if self.denial() else f": {blind.cause}"  # It can name brokers, topics and files.
-            self.say(HTTPStatus.SERVICE_UNAVAILABLE, blind.headline.lower() + cause)
+            reason = blind.headline.lower()
+            with suppress(RequestError):  # The cause can name brokers, topics and files.
+                self.check_access()
+                reason += f": {blind.cause}"
+            self.say(HTTPStatus.SERVICE_UNAVAILABLE, reason)
         else:
             self.say(HTTPStatus.OK, "ready")
 
@@ -135,21 +138,17 @@ class _Protected(_Route):
 
     content_type: str
 
-    def prepare(self) -> None:
-        if denial := self.denial():
-            if denial.status == HTTPStatus.UNAUTHORIZED:
-                if "X-Requested-With" not in self.request.headers:  # A refresh must not open a login box.
-                    self.add_header("WWW-Authenticate", 'Basic realm="recall-monitor"')
-                self.add_header("WWW-Authenticate", 'Bearer realm="recall-monitor"')
-            self.say(*denial)
-            raise Finish
-
     async def body(self) -> ResponseBody:
         raise NotImplementedError
 
     async def get(self) -> None:
-        # Only the chunks are held from here on, so that a stalled client keeps no snapshot alive.
-        chunks = self._encoded(await self.body())
+        try:
+            self.check_access()
+            # Only the chunks are held from here on, so that a stalled client keeps no snapshot alive.
+            chunks = self._encoded(await self.body())
+        except RequestError as error:
+            self._refuse(error)
+            return
         self.set_header("Content-Type", self.content_type)
         self.set_header("Content-Length", sum(map(len, chunks)))
         connection: Any = self.request.connection
@@ -165,6 +164,15 @@ class _Protected(_Route):
         self.set_header("Content-Encoding", "gzip")
         return body.gzipped
 
+    def _refuse(self, error: RequestError) -> None:
+        if error.status == HTTPStatus.SERVICE_UNAVAILABLE:
+            self.set_header("Retry-After", 1)
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            if "X-Requested-With" not in self.request.headers:  # A refresh must not open a login box.
+                self.add_header("WWW-Authenticate", 'Basic realm="recall-monitor"')
+            self.add_header("WWW-Authenticate", 'Bearer realm="recall-monitor"')
+        self.say(error.status, str(error))
+
 
 class _Metrics(_Protected):
     content_type = "text/plain; version=0.0.4; charset=utf-8"
@@ -174,16 +182,14 @@ class _Metrics(_Protected):
             async with asyncio.timeout(_FIRST_SNAPSHOT_WAIT_S):
                 while (snapshot := self.site.snapshot()) is None:
                     await asyncio.sleep(0.05)
-        if snapshot is None:  # An empty answer would tell Prometheus that every alert is over.
-            self.say(HTTPStatus.SERVICE_UNAVAILABLE, _STARTING)
-            raise Finish
-        return await self.site.scrapes.body(snapshot)
+        # An empty answer would tell Prometheus that every alert is over.
+        return await self.site.scrapes.body(_required(snapshot))
 
 
 class _View(_Protected):
     """A path whose answer depends on the query."""
 
-    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> bytes:
+    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> str:
         """Runs on the renderer's thread."""
         raise NotImplementedError
 
@@ -193,39 +199,29 @@ class _View(_Protected):
         query = {
             name: self.decode_argument(last) for name, (*_, last) in self.request.query_arguments.items()
         }
-        try:
-            return await self.site.views.result(
-                snapshot,
-                lambda: CompressedPrefix().followed_by(self.render_view(snapshot, query, history)),
-                self.request.uri,
-            )
-        except ServerBusy:
-            self.set_header("Retry-After", 1)
-            self.say(HTTPStatus.SERVICE_UNAVAILABLE, "too many pages are being drawn; try again")
-        except api.ApiError as error:
-            self.say(error.status, error.reason)
-        raise Finish
+
+        def render() -> ResponseBody:
+            text = self.render_view(snapshot, query, history)
+            return CompressedPrefix().followed_by(text.encode(errors="replace"))
+
+        return await self.site.views.result(snapshot, render, self.request.uri)
 
 
 class _Page(_View):
     content_type = "text/html; charset=utf-8"
 
-    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> bytes:
+    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> str:
         from monitor.present.web.page import page_html  # When first asked for, which keeps start-up quick.
 
-        return page_html(snapshot, history, query, shows_ids=self.site.access.shows_ids).encode(
-            errors="replace"
-        )
+        return page_html(snapshot, history, query, shows_ids=self.site.access.shows_ids)
 
 
 class _Api(_View):
     content_type = "application/json"
 
-    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> bytes:
-        if snapshot is None:
-            raise api.ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STARTING)
-        answer = _API[self.request.path](snapshot, query, with_ids=self.site.access.shows_ids)
-        return json.dumps(answer).encode() + b"\n"
+    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> str:
+        answer = _API[self.request.path](_required(snapshot), query, with_ids=self.site.access.shows_ids)
+        return json.dumps(answer) + "\n"
 
 
 class _Gate(_View):
@@ -236,11 +232,16 @@ class _Gate(_View):
     async def post(self) -> None:
         await self.get()
 
-    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> bytes:
-        if snapshot is None:
-            raise api.ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STARTING)
+    def render_view(self, snapshot: Snapshot | None, query: dict[str, str], history: CounterHistory) -> str:
+        snapshot = _required(snapshot)
         if blind := next(of_source(snapshot.health), None):  # A pass may be out of date.
-            raise api.ApiError(HTTPStatus.SERVICE_UNAVAILABLE, blind.headline.lower())
+            raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, blind.headline.lower())
         if (verdict := api.verdict_json(snapshot, query)["verdict"]) != "pass":
-            raise api.ApiError(HTTPStatus.PRECONDITION_FAILED, verdict)
-        return b"pass\n"
+            raise RequestError(HTTPStatus.PRECONDITION_FAILED, verdict)
+        return "pass\n"
+
+
+def _required(snapshot: Snapshot | None) -> Snapshot:
+    if snapshot is None:
+        raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, _STARTING)
+    return snapshot

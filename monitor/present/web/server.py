@@ -27,7 +27,7 @@ from monitor.present.web.routes import Route, Site, application
 MAX_CONNECTIONS = 200  # Under macOS's 256 descriptors, so that clients cannot starve Kafka or the state.
 MAX_REQUEST_BYTES = 64 * 1024
 _IDLE_S = 150  # Above the usual scrape intervals, so that Prometheus keeps its connection.
-_LOOK_EVERY_S = 5
+_SAMPLE_INTERVAL_S = 5
 
 
 @contextmanager
@@ -98,8 +98,8 @@ async def _run(
     server.add_sockets(listeners)
     stopping = asyncio.wrap_future(stopped)
     while not stopping.done():
-        site.snapshot()  # The history must grow while nobody looks, too.
-        await asyncio.wait([stopping], timeout=_LOOK_EVERY_S)
+        site.snapshot()  # Adds to the counters' history even when no request comes.
+        await asyncio.wait([stopping], timeout=_SAMPLE_INTERVAL_S)
     server.stop()
     await server.close_all_connections()
 

@@ -13,17 +13,11 @@ from monitor.core.columns import Ints
 from monitor.core.counts import Counts
 from monitor.core.scores import Scores
 from monitor.evaluation.report import LARGEST_CONFUSIONS, Report, confusion_matrix
+from monitor.present.reports import Badge
 
 FEW_CLASSES = 20  # Up to here the eye takes in a whole table, and the declared order is the most familiar.
 _NAMED_CONFUSIONS = 8  # In each direction, for one class.
 _SHADES = 6
-
-
-class Badge(NamedTuple):
-    """`tone` is `bad`, `warn`, `good`, `plain` or `unknown`. Each has a shape as well as a colour."""
-
-    tone: str
-    text: str
 
 
 class Mistake(NamedTuple):

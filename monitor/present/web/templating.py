@@ -14,6 +14,7 @@ from monitor.core.labels import NOTHING, RESERVED_NAMES, UNDECLARED
 from monitor.core.streams import OVERFLOW
 from monitor.core.text import amount, counted, listed, printable
 from monitor.detector.alerts import ALL_VERSIONS, NO_LONGER_PREDICTED
+from monitor.present import reports
 from monitor.present.incidents import ENDINGS, sentences, where_it_fell
 from monitor.present.web.alerts import TONES
 
@@ -106,6 +107,7 @@ _TEMPLATES.globals.update(
     sentences=sentences,
     where_it_fell=where_it_fell,
     named=_named,
+    reports=reports,
 )
 _TEMPLATES.filters.update(
     number=_number,

@@ -154,6 +154,7 @@ def test_a_replay_tells_each_incident_from_start_to_end_on_its_chart(open_file, 
 def test_sample_weights_are_in_each_classs_mistakes(open_file, page):
     rows = [("a", "a", 1.5), ("a", "b", 0.5), ("b", "b", 3)]
     open_file("report", "rows", "--weight", "w", header="truth,prediction,w", rows=rows)
+    expect(page.locator("main")).to_contain_text("Counts are sums of sample weights, 5 in all")
     page.get_by_role("link", name="a", exact=True).click()
     expect(page.locator(".class-view:visible tbody :is(th, td)")).to_have_text(["b", "0.5", "25.0%"])
 
