@@ -31,7 +31,7 @@ _UNREADABLE = {
     b"BZh91AY": "compressed with bzip2; pipe it in with `bzcat FILE |` and name - as the file",
 }
 _UNFINISHED_NAME = re.compile(r"^[._]|(\.(tmp|part|partial|crdownload|_COPYING_)|~)$")
-_DATA_NAME = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|pq)(\.gz)?$", re.IGNORECASE)
+DATA_NAME = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|pq)(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ def parts_of(path: Path) -> list[Path] | None:
     parts = sorted(each for each in found if each.is_file() and each.stat().st_size)
     if not parts:
         raise InputError(f"there is no file with data in {name_of(path)}")
-    return (path.is_dir() and [each for each in parts if _DATA_NAME.search(each.name)]) or parts
+    return (path.is_dir() and [each for each in parts if DATA_NAME.search(each.name)]) or parts
 
 
 def check_plain_folder(path: Path) -> None:
