@@ -36,9 +36,10 @@ def command(tmp_path, monkeypatch, capfd):
 
 @pytest.fixture(params=["small", "large"])
 def any_size(request, monkeypatch):
-    """Small CSV files have a reader of their own, which must agree with that of large ones."""
+    """DuckDB reads only large files, and must agree with the readers of small ones."""
     if request.param == "large":
-        monkeypatch.setattr("monitor.sources.tables.files._SMALL_BYTES", 0)
+        monkeypatch.setattr("monitor.sources.tables.delimited._SMALL_BYTES", 0)
+        monkeypatch.setattr("monitor.sources.tables.formats._SMALL_JSON_BYTES", 0)
 
 
 @pytest.fixture

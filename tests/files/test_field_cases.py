@@ -220,11 +220,12 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("kind", [*FORMATS, "large.csv"])
+@pytest.mark.parametrize("kind", [*FORMATS, "large.csv", "large.jsonl", "large.json"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_file_is_scored_rightly_in_every_format(case, kind, command, monkeypatch):
     if kind.startswith("large"):
-        monkeypatch.setattr("monitor.sources.tables.files._SMALL_BYTES", 0)
+        monkeypatch.setattr("monitor.sources.tables.delimited._SMALL_BYTES", 0)
+        monkeypatch.setattr("monitor.sources.tables.formats._SMALL_JSON_BYTES", 0)
     rows, flags, *_, accuracy = CASES[case]
     report = command("report", save(rows, f"events.{kind}"), "--json", *flags.split()).json
     assert report["accuracy"] == pytest.approx(accuracy)

@@ -48,6 +48,30 @@ def test_a_file_as_people_save_it_gives_the_clean_result(way, command, write, an
     assert (counts(report), report["rows"]) == (COUNTS, len(PAIRS))
 
 
+@pytest.mark.parametrize(
+    ("line", "outcome"),
+    [
+        ('{"t": "b", "o": [{"it\'s": "b", "score": 0.1}], "id": 1}', (1, 0, 0)),
+        ('{"t": "b", "o": [{"it\'s": null}]}', (0, 0, 1)),
+        ('{"t": "b", "o": [{"it\'s": NaN}]}', (0, 0, 1)),
+        ('{"t": "b", "o": "[{\\"it\'s\\": \\"b\\"}]"}', (1, 0, 0)),
+        ('{"t": "a", "t": "b", "o": [{"it\'s": "b"}]}', (1, 0, 0)),
+        ('{"T": "b", "o": [{"it\'s": "a"}]}', (0, 0, 0)),
+        ('{"t": "b", "o": [{"IT\'S": "b"}]}', "line 3: it has no"),
+        ('{"t": "b", "o": []}', "line 3: it has no"),
+        ('{"t": "b", "o": [{"it\'s": ["b"]}]}', "line 3: "),
+        ('{"t": "b", "o": [{"it\'s": "b"', "line 3: "),
+    ],
+)
+def test_json_means_the_same_in_a_file_of_any_size(line, outcome, command, write, any_size):
+    name = write('{"t": "a", "o": [{"it\'s": "a"}]}\n' * 2 + line)
+    done = command("report", name, "--truth", "t", "--prediction", "o[0].it's", "--labels", "a,b", "--json")
+    if isinstance(outcome, str):
+        assert (done.status, outcome in done.err) == (2, True)
+    else:
+        assert (done.json["classes"]["a"]["tp"], counts(done.json)["b"]) == (2, outcome)
+
+
 def test_parquet_and_a_pipe_give_it_too(command):
     duckdb.from_df(pd.read_csv(io.StringIO(CLEAN), dtype=object, na_filter=False)).write_parquet("a.parquet")
     assert counts(command("report", "a.parquet", "--json").json) == COUNTS

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _DELIMITERS = ",\t;|"
+_SMALL_BYTES = 2**19  # Python reads this much in the time that DuckDB takes to start.
 _HEADER_ROWS = 50
 _SAMPLE_ROWS = 1_000
 _ENOUGH_TO_JUDGE = 20
@@ -99,7 +100,7 @@ class Delimited(ColumnTable):
         """A small file with nothing wrong in it is not worth starting DuckDB for."""
         assert self._file
         chunks = None
-        if self._file[0].is_small:
+        if not self._file[0].is_larger_than(_SMALL_BYTES):
             with suppress(InputError), self._file[0].reader() as lines:
                 chunks = list(self.read_lines(lines, scan))
         if chunks is None or any(ROW_FAULTS in (rows.columns or ()) for rows in chunks):
@@ -202,7 +203,7 @@ class Delimited(ColumnTable):
         assert self._file
         (file, database), skipped = self._file, self._layout.skipped_lines
         # DuckDB reads a file on all cores. Text that has to be converted first reaches it through a pipe.
-        in_place = self.has_header and skipped == 1 and file.is_plain_text()
+        in_place = self.has_header and skipped == 1 and file.is_plain_utf8 and not file.has_carriage_returns()
         columns = ", ".join(f"column_{index}: 'VARCHAR'" for index in range(len(self.columns)))
         quote = literal('"' if self._quotes else "")
         source = nullcontext(file.descriptor_path) if in_place else file.text_path(skipped)

@@ -125,7 +125,8 @@ class EventFile:
         decoder, types = Decoder(config, live=False, names=FLAGS), field_types(config, fields)
         # Folding pays only where rows repeat.
         fold = fold and not self.options.weight and not any(kind.is_unique for kind in types.values())
-        with closing(self.table.read(Scan(types, fold, fields.time_format, fields.missing))) as chunks:
+        scan = Scan(types, fold, fields.time_format, fields.missing, paths_of(fields.prediction))
+        with closing(self.table.read(scan)) as chunks:
             for rows, repeats in chunks:
                 decoded = decoder.decode(rows, now_ms)
                 batch = decoded.batch

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -20,7 +21,6 @@ from typing import IO
 from monitor.core.errors import ConfigError, InputError
 
 _CHUNK = 2**20
-_SMALL_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
 _PARQUET = b"PAR1"
 _UNREADABLE = {
@@ -129,15 +129,19 @@ class InputFile:
         return f"/dev/fd/{self._file.fileno()}"
 
     @property
-    def is_small(self) -> bool:
-        return not self._is_gzipped and os.fstat(self._file.fileno()).st_size <= _SMALL_BYTES
+    def is_plain_utf8(self) -> bool:
+        """Whether DuckDB can read it in place, and so on all cores."""
+        return not self._is_gzipped and self.encoding == "utf-8-sig"
 
-    def is_plain_text(self) -> bool:
-        """Whether the bytes on disk are already what `text` makes of them."""
-        if self._is_gzipped or self.encoding != "utf-8-sig":
-            return False
-        self._file.seek(0)
-        return not any(b"\r" in chunk for chunk in iter(lambda: self._file.read(_CHUNK), b""))
+    def is_larger_than(self, size: int) -> bool:
+        """In bytes, once unzipped."""
+        with self._explaining_errors():
+            content = self._bytes()
+            content.seek(size)
+            return bool(content.read(1))
+
+    def has_carriage_returns(self) -> bool:
+        return any(b"\r" in chunk for chunk in iter(partial(self._bytes().read, _CHUNK), b""))
 
     def text(self, skip_lines: int = 0) -> Iterator[bytes]:
         """Chunks of UTF-8 with Unix line ends."""

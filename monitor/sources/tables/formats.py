@@ -1,22 +1,22 @@
 """Parquet, JSON, and folders of parts. Formats are told apart by content, since a pipe has no file name."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import numpy as np
 
-from monitor.config.fields import Steps, parse_path
-from monitor.core.columns import Coded
+from monitor.config.fields import Steps, is_in_body, parse_path
+from monitor.core.columns import Coded, Ints
 from monitor.core.errors import InputError
 from monitor.core.text import counted, quoted
 from monitor.sources.lines import Lines, Splitter
-from monitor.sources.messages import Messages
+from monitor.sources.messages import MAX_MESSAGE_BYTES, Messages
 from monitor.sources.parsing import JSON_ERRORS, joined_path, parse_json, pick
 from monitor.sources.tables.delimited import Delimited
 from monitor.sources.tables.files import InputFile, ReadOptions, name_of, parts_of
@@ -29,6 +29,7 @@ from monitor.sources.tables.table import (
     as_seconds,
     fetch_chunks,
     find_column,
+    literal,
     position_of,
 )
 from monitor.sources.values import MISSING, FieldType
@@ -42,6 +43,7 @@ _WHOLE_HEAD = 2**19
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CHUNKS = 6  # Enough for the longest line.
 _JSON_CHUNK_ROWS = 20_000
+_SMALL_JSON_BYTES = 2**24  # The decoder reads this much in the time that DuckDB takes to start.
 _AS_THEY_ARE = re.compile(r"boolean|varchar|u?(tiny|small|big|huge)?int(eger)?|list|array|struct|map")
 
 
@@ -153,13 +155,15 @@ class JsonFields:
 
     def has(self, name: str) -> bool:
         path = self.path(name)
-        return path is not None and bool(self.sample(path))
+        return path is not None and next(self._values(path), MISSING) is not MISSING
 
     def sample(self, path: str) -> list[Any]:
+        return list(self._values(path))
+
+    def _values(self, path: str) -> Iterator[Any]:
         with suppress(ValueError):
             steps = parse_path(path)
-            return [value for each in self._messages if (value := pick(each, steps)) is not MISSING]
-        return []
+            yield from (value for each in self._messages if (value := pick(each, steps)) is not MISSING)
 
     def path(self, name: str) -> str | None:
         index = position_of(name)
@@ -195,13 +199,19 @@ class JsonTable(JsonFields, Table):
         super().__init__(file.name, sample)
 
     def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
-        read = 0
-        with closing(self._lines()) as chunks:
-            for lines, _ in chunks:
+        with ExitStack() as stack:
+            chunks: Iterator[tuple[Sequence[bytes], Ints | None]]
+            chunks = ((lines, None) for lines, _ in stack.enter_context(closing(self._lines())))
+            if scan.fold and self.columns and self._file.is_larger_than(_SMALL_JSON_BYTES):
+                # What DuckDB refuses is left to the decoder, which reads it or names the line.
+                with suppress(InputError):
+                    folded = stack.enter_context(closing(self._folded(scan)))
+                    chunks = chain(list(islice(folded, 1)), folded)
+            read = 0
+            for lines, repeats in chunks:
                 if lines:
-                    yield TableChunk(
-                        Messages.of_lines(self.name, lines, np.arange(len(lines)) + read + 1, "row")
-                    )
+                    numbers = np.arange(len(lines)) + read + 1
+                    yield TableChunk(Messages.of_lines(self.name, lines, numbers, "row"), repeats)
                     read += len(lines)
 
     def place(self, row: int) -> str:
@@ -219,10 +229,62 @@ class JsonTable(JsonFields, Table):
             yield from map(splitter.split, self._file.text())
             yield splitter.flush()
             return
-        with self._file.text_path() as path, self._database.cursor(self._file) as cursor:
+        with self._open() as (cursor, path):
             query = f"SELECT encode(json) FROM read_json_objects('{path}', format = '{self._document}')"
             for rows in fetch_chunks(cursor.execute(query), _JSON_CHUNK_ROWS):
                 yield [row[0] for row in rows], np.arange(0)
+
+    def _folded(self, scan: Scan) -> Generator[tuple[Sequence[bytes], Ints], None, None]:
+        """The distinct messages once all but the wanted fields are dropped, and how often each occurs.
+
+        DuckDB reads an absent field as null, so it is made to fail at a null where that matters.
+        """
+        paths = {path: parse_path(path) for path in scan.types if is_in_body(path)}
+        columns = ", ".join(
+            f"{literal(name)}: {literal(of)}" for name, of in _fields_on(paths.values()).items()
+        )
+        cells = ("record" + "".join(map(_subscript, paths[path])) for path in scan.required if path in paths)
+        checks = [f"CASE WHEN {cell} IS NULL THEN error('null') ELSE true END" for cell in cells]
+        with self._open() as (cursor, path):
+            query = f"""SELECT encode(to_json(record)), repeats FROM (
+                SELECT record, count(*) AS repeats FROM read_json(
+                    '{path}', format = '{self._document or "newline_delimited"}', records = true,
+                    columns = {{{columns}}}, maximum_object_size = {MAX_MESSAGE_BYTES}
+                ) AS record WHERE {" AND ".join(checks) or "true"} GROUP BY ALL
+            )"""
+            for rows in fetch_chunks(cursor.execute(query), _JSON_CHUNK_ROWS):
+                lines, repeats = zip(*rows, strict=True)
+                yield lines, np.array(repeats, np.int64)
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple["DuckDBPyConnection", str]]:
+        file = self._file
+        in_place = file.is_plain_utf8 and not self._document
+        source = nullcontext(file.descriptor_path) if in_place else file.text_path()
+        with source as path, self._database.cursor(file) as cursor:
+            yield cursor, path
+
+
+def _fields_on(paths: Collection[Steps]) -> dict[str, str]:
+    """DuckDB's types for the fields that these paths begin with. They hold only what is on the paths."""
+    return {
+        name: _type_of([path[1:] for path in paths if path[0] == name])
+        for name in {path[0] for path in paths}
+        if isinstance(name, str)
+    }
+
+
+def _type_of(paths: Collection[Steps]) -> str:
+    if all(path and isinstance(path[0], int) for path in paths):
+        return _type_of([path[1:] for path in paths]) + "[]"
+    if all(path and isinstance(path[0], str) for path in paths):
+        fields = ('"' + name.replace('"', '""') + f'" {kind}' for name, kind in _fields_on(paths).items())
+        return f"STRUCT({', '.join(fields)})"
+    return "JSON"
+
+
+def _subscript(step: str | int) -> str:
+    return f"[{literal(step) if isinstance(step, str) else step + 1}]"
 
 
 class Parts(Table):

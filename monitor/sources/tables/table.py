@@ -42,6 +42,7 @@ class Scan:
     fold: bool = False  # Equal rows may come as one, and rows in any order.
     time_format: str | None = None
     missing: Sequence[str] = ()
+    required: Sequence[str] = ()  # The paths at which an absent field does not mean the same as null.
 
 
 class TableChunk(NamedTuple):
