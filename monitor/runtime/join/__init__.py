@@ -1,6 +1,10 @@
 """Matches predictions with the truths that come before or after them, by id.
 
-`pairing` has the rules, `log` keeps what they need to remember on disk, and `join` connects the two.
+- `entries`: what is remembered of each id, as columns.
+- `pairing`: the rules.
+- `one_truth`: what the rules come to for an id with a single truth, which is nearly every id.
+- `log`: the entries on disk.
+- `join` connects them, and keeps the counters.
 """
 
 from monitor.runtime.join.join import Join

@@ -7,49 +7,58 @@ Ids are random, so a table keyed by id would rewrite a random page for each mess
 - `Index` finds the addresses of an id. It is in memory only, and is rebuilt from the blocks at a start.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import compress, islice, pairwise, starmap
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from math import inf
 from operator import attrgetter
 
 import numpy as np
-from msgspec import Raw, Struct, msgpack
+from cramjam import lz4
+from msgspec import Struct, msgpack
 from numpy.typing import NDArray
 
-from monitor.core.columns import Bools, Ints, run_starts
+from monitor.core.columns import Bools, Coded, Ints, run_starts
 from monitor.core.errors import StateError
-from monitor.runtime.join.pairing import KEY_BYTES, Entry
+from monitor.runtime.join.entries import KEY, NO_ENTRIES, Entries, Keys
 from monitor.runtime.state.database import Blobs, Damage
 
 Fingerprints = NDArray[np.uint32]
 
-BLOCK = 32  # Entries in a block.
+BLOCK = 32  # Entries in a block. A lookup reads a whole one.
 MAX_SPAN = 2**32  # Between the lowest address in use and the highest.
-MOST_BYTES_AT_ONCE = 2**24  # Of entries. Decoded, a set of labels takes ten times as much.
+MOST_BYTES_AT_ONCE = 2**24  # Of predictions and truths. Decoded, a set of labels takes ten times as much.
 _NEVER_MS = np.iinfo(np.int64).max
 _PAGE = 2**14  # Addresses whose bits are saved together.
 _LOW_BITS = MAX_SPAN - 1
 _RUN_RATIO = 6
 _SLOTS_AT_ONCE = 2**18
 _FINGERPRINT = np.dtype("<u4")  # The first bytes of a key.
-_BLOCKS_AT_ONCE = 2**15
+_BLOCKS_AT_ONCE = 2**14
+_INTEGERS = "time_ms", "predicted_ms", "truth_ms", "position", "weight", "truth_count"
+_NUMBERS = np.dtype([*((name, "<i8") for name in _INTEGERS), ("confidence", "<f8")])  # Of an entry.
 
 
 class _Head(Struct, array_like=True, gc=False):
     """All that a restart needs of a block."""
 
     oldest_ms: int
-    fingerprints: bytes
+    keys: bytes
 
 
 class _Block(_Head):
-    entries: list[Raw]
+    body: bytes  # A `_Body`, compressed with LZ4.
+
+
+class _Body(Struct, array_like=True, gc=False):
+    numbers: bytes
+    predictions: list[bytes]
+    truths: list[bytes]
 
 
 _encode = msgpack.Encoder().encode
 _decode_head = msgpack.Decoder(_Head).decode
 _decode_block = msgpack.Decoder(_Block).decode
-_decode_entry = msgpack.Decoder(Entry).decode
+_decode_body = msgpack.Decoder(_Body).decode
 
 
 class Log:
@@ -64,57 +73,50 @@ class Log:
         if len(self._index) != self._live.count:
             raise Damage("a row of join_blocks is missing")
 
-    def find(self, keys: Sequence[bytes], most_bytes: float = inf) -> dict[Entry, int] | None:
-        """The entries with these keys, and a few with others, each with its address. None if too large."""
+    def find(self, keys: Keys, most_bytes: float = inf) -> tuple[Entries, Ints] | None:
+        """The entries with these keys, and a few with others, and their addresses. None if too large."""
         addresses = self._index.find(_fingerprints(keys))
         addresses = addresses[self._live.of(addresses)]
         entries = self._read(addresses, most_bytes)
-        return dict(zip(entries, addresses.tolist(), strict=True)) if len(entries) == len(addresses) else None
+        return (entries, addresses) if len(entries) == len(addresses) else None
 
-    def append(self, entries: Sequence[Entry]) -> None:
-        if not entries:
+    def append(self, entries: Entries) -> None:
+        if not len(entries):
             return
         addresses = np.arange(self.end, self.end + len(entries))
         self._live.add(addresses)
         if addresses[-1] - self._live.start >= MAX_SPAN:
             raise StateError(f"the join cannot hold over {MAX_SPAN:,} messages; shorten join.horizon")
-        fingerprints = _fingerprints(list(map(attrgetter("key"), entries)))
-        self._index.add(fingerprints, addresses)
+        self._index.add(_fingerprints(entries.key), addresses)
 
         # The last block is filled up first, so that a trickle of messages takes no more room than a flood.
-        first, filled = divmod(self.end, BLOCK)
-        last = _decode_block(next(self._blocks.get([first]))) if filled else _Block(0, b"", [])
-        rows = [*last.entries, *entries]
-        prints = last.fingerprints + fingerprints.tobytes()
-        starts = range(0, len(rows), BLOCK)
-        oldest_ms = np.minimum.reduceat(np.append(np.full(filled, last.oldest_ms), _times(entries)), starts)
-        size = _FINGERPRINT.itemsize
-        blocks = (
-            _encode((time_ms, prints[size * start : size * (start + BLOCK)], rows[start : start + BLOCK]))
-            for start, time_ms in zip(starts, oldest_ms.tolist(), strict=True)
-        )
-        self._blocks.put(enumerate(blocks, first))
-        self._live.set_oldest(first + np.arange(len(starts)), oldest_ms)
-        self.end += len(entries)
+        first = self.end // BLOCK
+        entries = Entries.concatenate([self._read(np.arange(first * BLOCK, self.end), inf), entries])
+        self._blocks.put(enumerate(encode_blocks(entries), first))
+        oldest_ms = _oldest_ms(entries)
+        self._live.set_oldest(first + np.arange(len(oldest_ms)), oldest_ms)
+        self.end += len(addresses)
 
     def remove(self, addresses: Ints) -> None:
         """`addresses` ascend."""
+        if not len(addresses):
+            return
         emptied = self._live.remove(addresses)
         self._blocks.delete(emptied[emptied != self.end // BLOCK].tolist())
         if len(self._index) > 1.5 * self._live.count + 2**16:
             self._index.keep_only(self._live.of)
 
-    def remove_older(self, time_ms: int, about: int) -> tuple[list[Entry], bool]:
+    def remove_older(self, time_ms: int, about: int) -> tuple[Entries, bool]:
         """Checks about so many entries. Gives those that it removed, and whether more are left to check."""
         due = self._live.blocks_older_than(time_ms)
         blocks = due[: about // BLOCK]
         if not len(blocks):
-            return [], False
+            return NO_ENTRIES, False
         addresses = self._live.in_blocks(blocks)
         entries = self._read(addresses, MOST_BYTES_AT_ONCE)
         if len(entries) < len(addresses):
             blocks, addresses = blocks[blocks < addresses[len(entries)] // BLOCK], addresses[: len(entries)]
-        times_ms = _times(entries)
+        times_ms = entries.time_ms
         is_old = times_ms < time_ms
         starts = run_starts(addresses // BLOCK)
         self._live.set_oldest(blocks, _NEVER_MS)
@@ -122,36 +124,83 @@ class Log:
             addresses[starts] // BLOCK, np.minimum.reduceat(np.where(is_old, _NEVER_MS, times_ms), starts)
         )
         self.remove(addresses[is_old])
-        return list(compress(entries, is_old.tolist())), len(due) > len(blocks)
+        return entries[is_old], len(due) > len(blocks)
 
     def write(self) -> None:
         """Completes the open transaction. Blocks are in it already."""
         self._live.write()
 
-    def _read(self, addresses: Ints, most_bytes: float) -> list[Entry]:
-        """`addresses` ascend. It stops at the end of the block in which the entries pass `most_bytes`."""
-        numbers, places = np.divmod(addresses, BLOCK)
-        starts = run_starts(numbers)
-        in_blocks = map(
-            places.tolist().__getitem__, starmap(slice, pairwise([*starts.tolist(), len(places)]))
-        )
-        entries: list[Entry] = []
-        for data, in_block in zip(self._blocks.get(numbers[starts].tolist()), in_blocks, strict=True):
-            encoded = list(map(_decode_block(data).entries.__getitem__, in_block))
-            entries += map(_decode_entry, encoded)
-            most_bytes -= sum(map(len, encoded))
+    def _read(self, addresses: Ints, most_bytes: float) -> Entries:
+        """`addresses` ascend. It stops at the end of a block, soon after the entries pass `most_bytes`."""
+        if not len(addresses):
+            return NO_ENTRIES
+        numbers = _distinct(addresses // BLOCK)
+        rows, parts = _rows_in(numbers, addresses), []
+        for keys, bodies in _decompressed(self._blocks.get(numbers.tolist())):
+            end = np.searchsorted(rows, len(keys))
+            parts.append(part := _entries(keys, bodies, rows[:end]))
+            rows = rows[end:] - len(keys)
+            most_bytes -= sum(map(len, chain(part.prediction.values, part.truth.values)))
             if most_bytes < 0:
                 break
-        return entries
+        return Entries.concatenate(parts)
 
     def _add_to_index(self, heads: dict[int, _Head]) -> None:
         numbers = np.fromiter(heads, np.int64)
-        prints = np.frombuffer(b"".join(head.fingerprints for head in heads.values()), _FINGERPRINT)
+        keys = np.frombuffer(b"".join(head.keys for head in heads.values()), KEY)
         addresses = self._live.in_blocks(numbers)
-        self._index.add(
-            prints[np.searchsorted(numbers, addresses // BLOCK) * BLOCK + addresses % BLOCK], addresses
-        )
+        self._index.add(_fingerprints(keys)[_rows_in(numbers, addresses)], addresses)
         self._live.set_oldest(numbers, np.fromiter((head.oldest_ms for head in heads.values()), np.int64))
+
+
+def encode_blocks(entries: Entries) -> Iterator[bytes]:
+    table = np.empty(len(entries), _NUMBERS)
+    for name in _NUMBERS.names or ():
+        table[name] = getattr(entries, name)
+    keys, numbers = entries.key.data, table.data
+    predictions, truths = entries.prediction.to_list(), entries.truth.to_list()
+    for block, oldest_ms in enumerate(_oldest_ms(entries).tolist()):
+        rows = slice(block * BLOCK, (block + 1) * BLOCK)
+        body = lz4.compress_block(_encode((numbers[rows], predictions[rows], truths[rows])))
+        yield _encode((oldest_ms, keys[rows], memoryview(body)))
+
+
+def _decompressed(blocks: Iterable[bytes]) -> Iterator[tuple[Keys, list[_Body]]]:
+    """The keys and bodies of a bounded amount of blocks at a time."""
+    keys, bodies, size = [], [], 0
+    for block in map(_decode_block, blocks):
+        data = lz4.decompress_block(block.body)
+        keys.append(block.keys)
+        bodies.append(_decode_body(data))
+        size += len(data)
+        if size > MOST_BYTES_AT_ONCE // 32:
+            yield np.frombuffer(b"".join(keys), KEY), bodies
+            keys, bodies, size = [], [], 0
+    if bodies:
+        yield np.frombuffer(b"".join(keys), KEY), bodies
+
+
+def _entries(keys: Keys, bodies: list[_Body], rows: Ints) -> Entries:
+    def values(name: str) -> Coded[bytes]:
+        column = list(chain.from_iterable(map(attrgetter(name), bodies)))
+        return Coded.of(Coded(rows, column).to_list())
+
+    numbers = np.frombuffer(b"".join(body.numbers for body in bodies), _NUMBERS).take(rows)
+    return Entries(
+        key=keys[rows],
+        prediction=values("predictions"),
+        truth=values("truths"),
+        **{name: numbers[name] for name in _NUMBERS.names or ()},
+    )
+
+
+def _rows_in(blocks: Ints, addresses: Ints) -> Ints:
+    """Where the addresses are if these blocks are put end to end."""
+    return np.searchsorted(blocks, addresses // BLOCK) * BLOCK + addresses % BLOCK
+
+
+def _oldest_ms(entries: Entries) -> Ints:
+    return np.minimum.reduceat(entries.time_ms, np.arange(0, len(entries), BLOCK))
 
 
 class Liveness:
@@ -284,9 +333,5 @@ def _first_slots(fingerprints: Fingerprints) -> Ints:
     return fingerprints.astype(np.int64) << 32
 
 
-def _fingerprints(keys: Sequence[bytes]) -> Fingerprints:
-    return np.frombuffer(b"".join(keys), _FINGERPRINT)[:: KEY_BYTES // _FINGERPRINT.itemsize]
-
-
-def _times(entries: Sequence[Entry]) -> Ints:
-    return np.fromiter(map(attrgetter("time_ms"), entries), np.int64, len(entries))
+def _fingerprints(keys: Keys) -> Fingerprints:
+    return keys.view(_FINGERPRINT)[:: KEY.itemsize // _FINGERPRINT.itemsize]

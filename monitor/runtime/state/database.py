@@ -179,7 +179,10 @@ class Blobs:
         self._connection.execute(f"DELETE FROM {self._table} {condition}", [listed])
 
     def numbers(self) -> list[int]:
-        return [number for (number,) in self._connection.execute(f"SELECT number FROM {self._table}")]
+        return [
+            number
+            for (number,) in self._connection.execute(f"SELECT number FROM {self._table} ORDER BY number")
+        ]
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         return self._select("ORDER BY number")

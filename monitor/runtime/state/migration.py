@@ -9,36 +9,40 @@ from typing import Any
 from msgspec import msgpack
 
 from monitor.detector import migration as detector
+from monitor.runtime.join.entries import Entries, Entry, Truth
+from monitor.runtime.join.log import encode_blocks
 from monitor.runtime.state.database import Blobs
+
+_BLOCKS_AT_ONCE = 64
 
 
 def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     return {**_reader(state), "engine": {name: _model(model) for name, model in state["engine"].items()}}
 
 
-def join_from_format_1(blocks: Blobs) -> None:
-    for number in blocks.numbers():
-        oldest_ms, fingerprints, entries = msgpack.decode(next(blocks.get([number])))
-        if (changed := list(map(_join_entry, entries))) != entries:
-            blocks.put([(number, msgpack.encode([oldest_ms, fingerprints, changed]))])
+def join_from_format_1(summary: Blobs, blocks: Blobs) -> None:
+    for number, data in list(summary):
+        saved = msgpack.decode(data)
+        summary.put([(number, msgpack.encode({"end": saved["end"], "counters": saved["tally"]}))])
+    numbers = blocks.numbers()
+    for start in range(0, len(numbers), _BLOCKS_AT_ONCE):
+        some = numbers[start : start + _BLOCKS_AT_ONCE]
+        entries = [_join_entry(*each) for data in blocks.get(some) for each in msgpack.decode(data)[2]]
+        blocks.put(zip(some, encode_blocks(Entries.of(entries)), strict=True))
 
 
-def _join_entry(entry: list[Any]) -> list[Any]:
+def _join_entry(
+    key: bytes, time_ms: int, prediction: bytes | None, weight: int = 1, truth: list[Any] | None = None
+) -> Entry:
     """Format 1 kept an entry's first and latest truth, and one time, now taken for the prediction's."""
-    if len(entry) < 5 or entry[4] is None:
-        return entry[:4]
-    key, time_ms, prediction, weight, (first, first_ms, latest, latest_ms) = entry
-    if (first, first_ms) == (latest, latest_ms):
-        return [key, time_ms, prediction, weight, [[first, first_ms, -1]]]
-    age_ms = max(latest_ms - time_ms, 0)
-    return [
-        key,
-        time_ms + age_ms,
-        prediction,
-        weight,
-        [[first, first_ms, -2], [latest, latest_ms, -1]],
-        age_ms,
-    ]
+    if truth is None:
+        return Entry(key, time_ms, time_ms, prediction or b"", (), weight)
+    first, first_ms, latest, latest_ms = truth
+    # Their positions were not kept. These come before every real one, and in the right order.
+    truths: tuple[Truth, ...] = (Truth(latest, latest_ms, -1),)
+    if (first, first_ms) != (latest, latest_ms):
+        truths = Truth(first, first_ms, -2), *truths
+    return Entry(key, max(time_ms, latest_ms), time_ms, prediction or b"", truths, weight)
 
 
 def _model(saved: dict[str, Any]) -> dict[str, Any]:

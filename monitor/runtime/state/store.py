@@ -83,7 +83,7 @@ class Store:
         with self.access("read"):
             saved, saved_format = self._document.read(), format_of(self._connection)
             if saved_format == 1:
-                migration.join_from_format_1(self.blobs("join_blocks"))
+                migration.join_from_format_1(self.blobs("join_summary"), self.blobs("join_blocks"))
         if saved is None:
             return None
         self._saved_ms = saved["saved_ms"]

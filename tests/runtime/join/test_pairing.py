@@ -4,10 +4,10 @@ from itertools import groupby
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from xxhash import xxh3_128_digest
 
 from monitor.core.batch import OFFSET_BITS, Kind
 from monitor.runtime.join import Join
+from monitor.runtime.join.entries import keys_of
 from monitor.runtime.join.pairing import MAX_ENTRIES_PER_ID, MAX_TRUTHS_PER_ENTRY
 from monitor.runtime.state.store import Store
 from tests.runtime.state.messages import Message, Row, expire, match
@@ -107,7 +107,7 @@ def test_an_entry_holds_a_bounded_number_of_truths_and_the_last_still_stands(tru
         rows, _ = match(
             join, *(Message("x", second, "A", truth) for second, truth in enumerate(truths + "C"))
         )
-        (entry,) = join._log.find([xxh3_128_digest(b"x")])
+        (entry,) = join._log.find(keys_of(["x"]))[0].to_list()
     assert standing(rows) == ["C"]
     assert len(entry.truths) <= MAX_TRUTHS_PER_ENTRY
 
@@ -123,6 +123,28 @@ def test_halves_meet_up_to_the_horizon_and_no_further(join, direction):
     match(join, Message("near", 20, "A"), Message("far", 20, "A"))
     assert match(join, Message("near", 20 + direction * HORIZON_S, truth="A"))[1] == {"scored": 1}
     assert match(join, Message("far", 20 + direction * (HORIZON_S + 1), truth="A"))[1] == {"pending": 1}
+
+
+@pytest.mark.parametrize("truth_s", [0, 200])
+def test_a_pair_stands_and_can_be_corrected_after_the_horizon_is_shortened(truth_s):
+    with Store(None) as store:
+        rows, _ = match(Join(store, 3600), Message("x", 100, "A"), Message("x", truth_s, truth="A"))
+        later, results = match(restarted(store), Message("x", truth_s + 1, truth="B"))
+    assert (standing(rows + later), results) == (["B"], {"corrected": 1})
+
+
+def test_halves_that_were_too_far_apart_meet_at_the_next_message_once_the_horizon_is_longer():
+    with Store(None) as store:
+        match(Join(store, 1), Message("x", 0, "A"), Message("x", 5, truth="A"))
+        rows, _ = match(restarted(store), Message("x", 6, "B", version="v2"))
+    assert sorted(row.version for row in rows if row.kind == PAIR) == ["v1", "v2"]
+
+
+def test_corrections_go_on_when_the_cap_has_dropped_every_truth_within_the_horizon_of_the_prediction():
+    with Store(None) as store:
+        truths = [Message("x", second, truth=label) for second, label in enumerate("AB" * 10 + "C", 100)]
+        rows, _ = match(Join(store, 100), Message("x", 0, "A"), *truths)
+    assert standing(rows) == ["C"]
 
 
 def test_an_id_holds_a_bounded_number_of_entries(join):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from msgspec import msgpack
+from xxhash import xxh3_128_digest
 
 from monitor.runtime.join import Join
 from monitor.runtime.state.database import FILE_NAME, FORMAT, format_of
@@ -52,11 +53,12 @@ def test_each_detector_is_migrated_once(folder, monkeypatch):
 def test_a_pair_of_format_1_knows_its_repeats_and_can_be_corrected(tmp_path, truth, taken_back):
     with Store(tmp_path) as store:
         match(Join(store, 60), Message("x", 0, "A"))
-        blocks = store.blobs("join_blocks")
-        *head, ((key, _, prediction, *_),) = msgpack.decode(next(blocks.get([0])))
-        blocks.put([(0, msgpack.encode([*head, [[key, 5000, prediction, 1, truth]]]))])
-        join_from_format_1(blocks)
         store.save({}, now_ms=0)
+        summary, blocks = store.blobs("join_summary"), store.blobs("join_blocks")
+        key, prediction = xxh3_128_digest(b"x"), msgpack.encode(["A", "docs", "v1", {"region": "eu"}])
+        blocks.put([(0, msgpack.encode([5000, key[:4], [[key, 5000, prediction, 1, truth]]]))])
+        summary.put([(0, msgpack.encode({"end": 1, "tally": {}}))])
+        join_from_format_1(summary, blocks)
         join = Join(store, 60)
         assert match(join, Message("x", 0, "A"), Message("x", 5, truth="A")) == ([], {"duplicate": 2})
         rows, _ = match(join, Message("x", 9, truth="C"))
