@@ -68,6 +68,16 @@ def test_looking_for_a_folder_makes_none(start, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_posted_events_have_a_folder_for_each_port(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    for port in 9001, 9002, 9001:
+        config = Config(source={"http": True}, server={"listen": f"127.0.0.1:{port}"})
+        folder = default_folder(config, claim=True)
+        Store(folder).close()
+        assert folder == tmp_path / "recall-monitor" / f"http-{port}"
+    assert caplog.messages == []
+
+
 def test_a_run_goes_on_from_its_state_under_another_name_for_the_broker(kafka, start_monitor, tmp_path):
     topic = kafka.create_topic()
     kafka.produce(topic, [{"truth": "A", "prediction": "A"}])
