@@ -32,7 +32,7 @@ CREATE TABLE rejects (
     topic TEXT, "partition" INTEGER, "offset" INTEGER, size_bytes INTEGER, start BLOB
 );
 """
-# A table that has rows needs the one that it maps to to have some too. If not, rows were lost.
+# If a table on the left has rows and the one on its right has none, rows were lost.
 _NEEDS = {
     "arrays": "document",
     "join_summary": "document",
@@ -46,6 +46,7 @@ PRAGMA secure_delete = OFF;
 PRAGMA cache_size = -{16 * 2**10};
 PRAGMA journal_size_limit = {32 * 2**20};
 """
+_AMONG = "WHERE number IN (SELECT value FROM json_each(?))"  # As one parameter, since SQLite limits them.
 
 
 class Damage(Exception):
@@ -82,9 +83,9 @@ def open_for_writing(folder: Path | None) -> Iterator[sqlite3.Connection]:
             stack.enter_context(_locked(folder))
             if not (folder / FILE_NAME).exists():
                 _create(folder / FILE_NAME)
-            # The last connection to close folds the log into the file, unless it is read-only. Keeping
-            # this one open to the end leaves damaged state exactly as it was found.
-            _check_whole(stack.enter_context(open_for_reading(folder)))
+            # SQLite checkpoints when the last connection closes, unless that one is read-only. So this one
+            # closes last, and damaged state stays exactly as it was found.
+            _check_whole(stack.enter_context(_open_read_only(folder)))
             connection = sqlite3.connect(folder / FILE_NAME, check_same_thread=False)
             stack.callback(connection.close)
         connection.executescript(_SETTINGS)
@@ -93,7 +94,21 @@ def open_for_writing(folder: Path | None) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def open_for_reading(folder: Path) -> Iterator[sqlite3.Connection]:
-    """Sees the last save, and does not hinder a running monitor."""
+    """Sees one save, the last, and does not hinder a running monitor."""
+    with explained("read", folder):
+        if not (folder / FILE_NAME).exists():
+            raise StateError(f"there is no state in {folder}; give the same source or --state as to `run`")
+        with _open_read_only(folder) as connection:
+            connection.execute("BEGIN")
+            yield connection
+
+
+def format_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+@contextmanager
+def _open_read_only(folder: Path) -> Iterator[sqlite3.Connection]:
     address = f"{(folder / FILE_NAME).absolute().as_uri()}?mode=ro"
     with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
         if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
@@ -106,22 +121,18 @@ def open_for_reading(folder: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def format_of(connection: sqlite3.Connection) -> int:
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
-
-
 def _check_whole(connection: sqlite3.Connection) -> None:
     (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise Damage(verdict.splitlines()[-1])
     tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_schema")}
-    for name in sorted({"document", "rejects", *_NEEDS} - tables):
-        raise Damage(f"the table {name} is missing")
+    if missing := {"document", "rejects", *_NEEDS} - tables:
+        raise Damage(f"the table {min(missing)} is missing")
     filled = {
         name for name in ("document", *_NEEDS) if connection.execute(f"SELECT 1 FROM {name}").fetchone()
     }
-    for name in sorted({_NEEDS[each] for each in filled & _NEEDS.keys()} - filled):
-        raise Damage(f"the table {name} is empty")
+    if empty := {_NEEDS[name] for name in filled & _NEEDS.keys()} - filled:
+        raise Damage(f"the table {min(empty)} is empty")
 
 
 @contextmanager
@@ -168,15 +179,14 @@ class Blobs:
 
     def get(self, numbers: Sequence[int]) -> Iterator[bytes]:
         """`numbers` ascend, and must all be there. Rows are read one at a time, since each may be large."""
-        condition, listed = _among(numbers)
-        for wanted, row in zip_longest(numbers, self._select(f"{condition} ORDER BY number", listed)):
+        rows = self._select(f"{_AMONG} ORDER BY number", json.dumps(list(numbers)))
+        for wanted, row in zip_longest(numbers, rows):
             if row is None or row[0] != wanted:
                 raise Damage(f"a row of {self._table} is missing")
             yield row[1]
 
     def delete(self, numbers: Collection[int]) -> None:
-        condition, listed = _among(numbers)
-        self._connection.execute(f"DELETE FROM {self._table} {condition}", [listed])
+        self._connection.execute(f"DELETE FROM {self._table} {_AMONG}", [json.dumps(list(numbers))])
 
     def numbers(self) -> list[int]:
         return [
@@ -193,7 +203,3 @@ class Blobs:
             if crc32(data) != checksum:
                 raise Damage(f"row {number} of {self._table} fails its checksum")
             yield number, data
-
-
-def _among(numbers: Collection[int]) -> tuple[str, str]:
-    return "WHERE number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers))

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monitor.core.errors import StateError
 from monitor.core.text import printable
-from monitor.runtime.state.database import FILE_NAME, explained, open_for_reading
+from monitor.runtime.state.database import open_for_reading
 from monitor.sources.decoded import Reject
 from monitor.sources.places import describe_place
 
 KEPT_PER_REASON = 100
 KEPT_BYTES = 4096
-_KEPT_DETAIL = 500
+_DETAIL_CHARACTERS = 500
 
 
 class KeptReject(NamedTuple):
@@ -46,7 +45,7 @@ class UnsavedRejects:
             by_reason[reject.reason].append(reject)
         for reason, alike in by_reason.items():
             latest = alike[-KEPT_PER_REASON:]
-            self._by_reason[reason].extend(_cut(reject, now_ms) for reject in latest)
+            self._by_reason[reason].extend(_shortened(reject, now_ms) for reject in latest)
 
     def write(self, connection: sqlite3.Connection) -> None:
         for reason, kept in self._by_reason.items():
@@ -60,16 +59,13 @@ class UnsavedRejects:
 
 def read_rejects(folder: Path) -> list[KeptReject]:
     """Oldest first. Works while a monitor is running on the folder."""
-    with explained("read", folder):
-        if not (folder / FILE_NAME).exists():
-            raise StateError(f"there is no state in {folder}; give the same source or --state as to `run`")
-        with open_for_reading(folder) as connection:
-            rows = connection.execute('SELECT * FROM rejects ORDER BY read_ms, topic, "partition", "offset"')
-            return [KeptReject(*row[1:]) for row in rows]
+    with open_for_reading(folder) as connection:
+        rows = connection.execute('SELECT * FROM rejects ORDER BY read_ms, topic, "partition", "offset"')
+        return [KeptReject(*row[1:]) for row in rows]
 
 
-def _cut(reject: Reject, now_ms: int) -> KeptReject:
+def _shortened(reject: Reject, now_ms: int) -> KeptReject:
     reason, detail, topic, partition, offset, value, unit = reject
     size_bytes, start = (None, None) if value is None else (len(value), value[:KEPT_BYTES])
     place = topic, int(partition) if unit == "offset" else None, int(offset)
-    return KeptReject(now_ms, reason, printable(detail[:_KEPT_DETAIL]), *place, size_bytes, start)
+    return KeptReject(now_ms, reason, printable(detail[:_DETAIL_CHARACTERS]), *place, size_bytes, start)
