@@ -5,11 +5,10 @@ import logging
 import os
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedIOBase
-from itertools import compress
 from pathlib import Path
 from select import select
 from typing import Any, Protocol
@@ -18,15 +17,17 @@ import numpy as np
 
 from monitor.core.columns import Ints
 from monitor.core.errors import InputError
+from monitor.sources.bodies import Bodies, take
 from monitor.sources.messages import MAX_MESSAGE_BYTES
 from monitor.sources.tables.files import is_gzipped
 
 log = logging.getLogger(__name__)
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2 * 2**20
+_LONGEST_LINE = MAX_MESSAGE_BYTES + 1  # Enough for the decoder to see that it is too large.
 _SEAL_BYTES = 2**20  # Where one class is common, different files share long runs of identical lines.
 
-Lines = tuple[list[bytes], Ints]  # The lines that are not blank, and their numbers from 1.
+Lines = tuple[Sequence[Any], Ints]  # The lines that are not blank, and their numbers from 1.
 
 
 @dataclass(slots=True)
@@ -39,29 +40,37 @@ class Splitter:
     _partial_length: int = 0
 
     def split(self, chunk: bytes) -> Lines:
-        *lines, rest = (self._partial + chunk).split(b"\n")
-        if lines:
-            self.offset += self._partial_length + len(chunk) - len(rest)
-        self._partial_length = len(rest) if lines else self._partial_length + len(chunk)
-        self._partial = rest[: MAX_MESSAGE_BYTES + 1]  # Enough for the decoder to see that it is too large.
-        return self._numbered(lines)
+        whole = chunk.rfind(b"\n") + 1
+        if not whole:
+            self._partial_length += len(chunk)
+            self._partial = (self._partial + chunk)[:_LONGEST_LINE]
+            return self._numbered(b"")
+        text = self._partial + memoryview(chunk)[:whole]
+        self.offset += self._partial_length + whole
+        self._partial, self._partial_length = chunk[whole:][:_LONGEST_LINE], len(chunk) - whole
+        return self._numbered(text)
 
     def flush(self) -> Lines:
         """The last line of a stream that ends without a newline."""
-        lines = [self._partial] if self._partial else []
+        text = self._partial and self._partial + b"\n"
         self.offset += self._partial_length
         self._partial, self._partial_length = b"", 0
-        return self._numbered(lines)
+        return self._numbered(text)
 
-    def _numbered(self, lines: list[bytes]) -> Lines:
-        if lines and self.lines == 0:
-            lines[0] = lines[0].removeprefix(BOM_UTF8)
+    def _numbered(self, text: bytes) -> Lines:
+        """Every line of the text ends in a newline."""
+        octets = np.frombuffer(text if self.lines else text.removeprefix(BOM_UTF8), np.uint8)
+        ends = np.flatnonzero(octets == ord("\n"))
+        starts = np.append(0, ends + 1)[:-1]
+        lines = Bodies(octets, starts, ends - starts)
         numbers = np.arange(self.lines + 1, self.lines + 1 + len(lines))
         self.lines += len(lines)
-        if all(lines) and not any(map(bytes.isspace, lines)):
+        has_text = octets[starts] > ord(" ")
+        if has_text.all():
             return lines, numbers
-        has_text = [bool(line.strip()) for line in lines]
-        return list(compress(lines, has_text)), numbers[has_text]
+        doubtful = np.flatnonzero(~has_text)
+        has_text[doubtful] = [bool(line and line.strip()) for line in take(lines, doubtful)]
+        return Bodies(octets, starts[has_text], lines.sizes[has_text]), numbers[has_text]
 
 
 class LineReader(Protocol):
@@ -122,7 +131,7 @@ class FinishedFile:
         if lines is not None:
             return lines
         self.finished = True
-        self._before, self._after = (self._before + self._after)[-_SEAL_BYTES:], b""
+        self._before, self._after = _tail(self._before, self._after), b""
         return self._splitter.flush()
 
     def read_whole_lines(self) -> Lines | None:
@@ -130,10 +139,9 @@ class FinishedFile:
         self.has_more = len(chunk) == _CHUNK_BYTES
         if not chunk:
             return None
-        whole, newline, rest = chunk.rpartition(b"\n")
-        if newline:
-            self._before = (self._before + self._after + whole[-_SEAL_BYTES:] + newline)[-_SEAL_BYTES:]
-        self._after = (rest if newline else self._after + rest)[-_SEAL_BYTES:]
+        if whole := chunk.rfind(b"\n") + 1:
+            self._before, self._after = _tail(self._before, self._after, memoryview(chunk)[:whole]), b""
+        self._after = _tail(self._after, chunk[whole:])
         return self._splitter.split(chunk)
 
     @property
@@ -227,6 +235,11 @@ class FollowedFile:
             else:
                 self.has_more = self._is_leaving = newest.st_ino != self._file.inode and newest.st_size > 0
         return lines
+
+
+def _tail(*parts: bytes | memoryview) -> bytes:
+    """As many of their last bytes as a seal covers."""
+    return b"".join(parts if len(parts[-1]) < _SEAL_BYTES else [parts[-1][-_SEAL_BYTES:]])[-_SEAL_BYTES:]
 
 
 def open_bytes(path: Path) -> BufferedIOBase:

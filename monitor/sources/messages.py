@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from monitor.core.columns import Coded, Ints, run_starts
+from monitor.sources.bodies import take
 
 if TYPE_CHECKING:
     from monitor.config.schema import Config
@@ -24,7 +25,7 @@ class Messages:
     """Messages of one topic, as columns. Each partition's messages are together and in order."""
 
     topic: str
-    values: list[bytes | None]  # None is a tombstone.
+    values: Sequence[bytes | None]  # None is a tombstone. `Bodies` are the cheapest to parse.
     partitions: Ints
     offsets: Ints
     times_ms: Ints  # Record times, or `NO_TIME`.
@@ -42,8 +43,8 @@ class Messages:
         return len(self.values)
 
     def __getitem__(self, rows: Ints | slice) -> "Messages":
-        def chosen(column: list[bytes | None]) -> list[bytes | None]:
-            return column[rows] if isinstance(rows, slice) else [column[row] for row in rows.tolist()]
+        def chosen(column: Sequence[bytes | None]) -> Any:
+            return column[rows] if isinstance(rows, slice) else take(column, rows)
 
         return replace(
             self,
@@ -57,9 +58,9 @@ class Messages:
         )
 
     @staticmethod
-    def of_lines(topic: str, values: Sequence[bytes], numbers: Ints, unit: str = "line") -> "Messages":
+    def of_lines(topic: str, values: Sequence[bytes | None], numbers: Ints, unit: str = "line") -> "Messages":
         zeros = np.zeros(len(values), np.int64)
-        return Messages(topic, list(values), zeros, numbers, zeros + NO_TIME, unit=unit)
+        return Messages(topic, values, zeros, numbers, zeros + NO_TIME, unit=unit)
 
     @property
     def has_record_times(self) -> bool:

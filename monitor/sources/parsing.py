@@ -1,45 +1,41 @@
 """From JSON messages to a column of raw values for each mapped path.
 
-Bodies are parsed one by one: joined together, two broken ones could pass as one good one. They are coded and
-dropped a chunk at a time, while they are still in the processor's cache, which halves the cost.
+Bodies are parsed a chunk at a time, and coded and dropped while they are still in the processor's cache. One
+call parses a whole chunk. If that fails, its bodies are parsed one by one, to find those at fault.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
-from operator import attrgetter
-from typing import Any, Literal, cast
+from itertools import chain, count, islice
+from operator import attrgetter, itemgetter
+from struct import pack
+from typing import Any, Literal, Union
 
 import msgspec
 import numpy as np
 
 from monitor.config.fields import HEADER, KEY, Steps, is_in_body, parse_path
-from monitor.core.columns import Bools, Coded, Ints
+from monitor.core.columns import Coded
 from monitor.core.health import Reason
-from monitor.sources.messages import MAX_MESSAGE_BYTES, Messages
+from monitor.sources.bodies import Bodies
+from monitor.sources.messages import Messages
+from monitor.sources.screening import JSON_STRING, MAX_DEPTH, are_self_contained, depth_of, screen
 from monitor.sources.values import MISSING, Column, Fault, distinct
 
 Faults = dict[int, Fault]  # By row.
 _BySteps = dict[Steps, Column]
 
-MAX_DEPTH = 200
 JSON_ERRORS = (ValueError, msgspec.DecodeError, RecursionError)
 ROW_FAULTS = ""  # The key of a table's column that holds the `Fault` of each row that could not be split.
 
 _CHUNK = 1_000
-_SAMPLE = 20
 _MOST_WORDS = 5_000
 _LONGEST_WORD = 200
-_TEXT_OR_NOTHING = {str, type(None), type(MISSING)}
-_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_STRING_OR_NAN = re.compile(b"(%b)|NaN|-?Infinity" % _JSON_STRING.pattern, re.DOTALL)
-
-_TOMBSTONE = Fault(Reason.TOMBSTONE, "it has no value")
-_TOO_LARGE = Fault(Reason.TOO_LARGE, f"it is over {MAX_MESSAGE_BYTES >> 20} MiB")
-_TOO_DEEP = Fault(Reason.TOO_DEEP, f"it is nested over {MAX_DEPTH} levels deep")
-_NOT_UTF8 = Fault(Reason.INVALID_UTF8, "it is not UTF-8 text; Avro needs `schema_registry`")
+_REMEMBERED_POLLS = 1_000
+_STRING_OR_NAN = re.compile(b"(%b)|NaN|-?Infinity" % JSON_STRING.pattern, re.DOTALL)
 
 
 class MessageParser:
@@ -61,14 +57,13 @@ class MessageParser:
         return {path: found.get(path) or nothing for path in self._paths}, faults
 
     def _parse_json(self, messages: Messages) -> tuple[dict[str, Column], Faults]:
-        bodies, refused = _screen(messages.values)
-        by_steps, unparsed = self._bodies.parse(bodies)
+        by_steps, faults = self._bodies.parse(messages.values)
         columns = {path: by_steps[steps] for path, steps in self._steps.items()}
         for path in self._paths:
             if not is_in_body(path):
                 raw = messages.keys if path == KEY else messages.headers.get(path.removeprefix(HEADER))
                 columns[path] = _as_text(raw)
-        return columns, unparsed | refused
+        return columns, faults
 
     @cached_property
     def _steps(self) -> dict[str, Steps]:
@@ -84,78 +79,108 @@ class MessageParser:
 class BodyParser:
     def __init__(self, paths: Collection[Steps], unique: Collection[Steps] = ()) -> None:
         self._paths, self._unique = set(paths), set(unique)
-        self._projection = _Projection(self._paths)
-        self._decode = msgspec.json.Decoder(self._projection.type).decode
-        self._vocabulary = _Vocabulary(self._paths)
+        self._vocabulary = _Vocabulary(self._unique)
+        self._general = self._usual = _Projection(dict.fromkeys(paths, Any))
 
-    def parse(self, bodies: Sequence[bytes]) -> tuple[_BySteps, Faults]:
+    def parse(self, values: Sequence[bytes | None]) -> tuple[_BySteps, Faults]:
         """The columns, and the faults by row. A row with a fault is `MISSING` in every column."""
-        faults: Faults = {}
-        columns = self._by_row(bodies[:_SAMPLE], faults) and self._by_row(bodies, faults)
+        bodies = Bodies.of(values)
+        faults = screen(bodies)
+        if len(bodies) and (types := self._vocabulary.types) and types != self._usual.types:
+            self._usual = _Projection(types, example=bodies[0] or b"")
+        unusual: dict[int, Any] = {}
+        chunks = self._chunks(bodies, faults, unusual)
+        columns = self._by_row(chunks) if self._usual.is_typed else self._by_column(chunks, len(bodies))
+        for path, given in self._general.columns(list(unusual.values())) if unusual else ():
+            columns[path] = _with_rows(columns[path], list(unusual), self._coded(path, given))
         self._vocabulary.learn(columns)
-        return columns or self._by_column(bodies, faults), faults
+        return columns, faults
 
-    def _by_row(self, bodies: Sequence[bytes], faults: Faults) -> _BySteps | None:
-        """Codes whole rows, with one look-up each. Only for text, as Python finds 1, 1.0 and true equal."""
-        try:
-            rows = Coded.of(chain.from_iterable(self._chunks(bodies, faults)))
-        except TypeError:  # A list or an object has no hash.
-            return None
-        columns = {}
-        for path, values in self._projection.columns(list(rows.values)):
-            if not set(map(type, values)) <= ({type(MISSING)} if path in self._unique else _TEXT_OR_NOTHING):
-                return None
-            columns[path] = distinct(values)[rows.codes]
-        return columns
+    def _by_row(self, chunks: Iterator[list[Any]]) -> _BySteps:
+        """Codes whole rows, with one look-up each. The types see to it that 1, 1.0 and true never meet."""
+        code_of: defaultdict[Any, int] = defaultdict(count().__next__)
+        # These take a quarter less time than `Coded.of`. With a first key, `itemgetter` always gives a tuple.
+        packed = (pack(f"{len(each) + 1}q", *itemgetter(each[0], *each)(code_of))[8:] for each in chunks)
+        codes = np.frombuffer(b"".join(packed), np.int64)
+        return {path: _as_lists(distinct(given))[codes] for path, given in self._usual.columns(list(code_of))}
 
-    def _by_column(self, bodies: Sequence[bytes], faults: Faults) -> _BySteps:
-        codes = {path: np.arange(len(bodies)) for path in self._paths}
+    def _by_column(self, chunks: Iterator[list[Any]], rows: int) -> _BySteps:
+        uncoded = {path for path in self._unique if self._usual.types[path] is Any}
+        codes = {path: np.arange(rows) for path in self._paths}
         values: dict[Steps, list[Any]] = {path: [] for path in self._paths}
-        for number, chunk in enumerate(self._chunks(bodies, faults)):
-            for path, column in self._projection.columns(chunk):
-                if path in self._unique:
+        for number, chunk in enumerate(chunks):
+            for path, column in self._usual.columns(chunk):
+                if path in uncoded:
                     values[path] += column
                 else:
                     coded = distinct(column)
                     codes[path][number * _CHUNK :][:_CHUNK] = coded.codes + len(values[path])
                     values[path] += coded.values
         return {
-            path: Coded(codes[path], given) if path in self._unique else distinct(given)[codes[path]]
+            path: Coded(codes[path], given) if path in uncoded else _as_lists(distinct(given))[codes[path]]
             for path, given in values.items()
         }
 
-    def _chunks(self, bodies: Sequence[bytes], faults: Faults) -> Iterator[list[Any]]:
+    def _coded(self, path: Steps, values: list[Any]) -> Column:
+        return Coded(np.arange(len(values)), values) if path in self._unique else distinct(values)
+
+    def _chunks(self, bodies: Bodies, faults: Faults, unusual: dict[int, Any]) -> Iterator[list[Any]]:
+        """A body that the usual types do not fit is absent here, and goes into `faults` or `unusual`."""
+        is_safe = are_self_contained(bodies)
+        is_safe[list(faults)] = False
         for start in range(0, len(bodies), _CHUNK):
-            chunk = bodies[start : start + _CHUNK]
-            parsed: list[Any] = []
-            remaining = map(self._vocabulary.decode or self._decode, chunk)
-            while len(parsed) < len(chunk):
-                try:
-                    parsed.extend(remaining)  # It keeps what came before an error, and goes on after it.
-                except JSON_ERRORS as error:
-                    row = start + len(parsed)
-                    result = self._second_try(bodies[row], error)
-                    if isinstance(result, Fault):
-                        faults[row], result = result, self._projection.absent
-                    parsed.append(result)
-            yield parsed
+            chunk, parsed = bodies[start : start + _CHUNK], []
+            if is_safe[start : start + _CHUNK].all():
+                with suppress(*JSON_ERRORS):
+                    parsed = self._usual.decoder.decode_lines(chunk.span.data)
+            # Each body is at least one value, so with no value to spare each is exactly one.
+            yield parsed if len(parsed) == len(chunk) else self._one_by_one(chunk, start, faults, unusual)
+
+    def _one_by_one(self, bodies: Bodies, start: int, faults: Faults, unusual: dict[int, Any]) -> list[Any]:
+        chunk: list[Any] = list(bodies)
+        for row in faults.keys() & range(start, start + len(chunk)) if faults else ():
+            chunk[row - start] = b""
+        parsed: list[Any] = []
+        remaining = map(self._usual.decoder.decode, chunk)
+        while len(parsed) < len(chunk):
+            try:
+                parsed.extend(remaining)  # It keeps what came before an error, and goes on after it.
+            except JSON_ERRORS as error:
+                if (row := start + len(parsed)) not in faults:
+                    result = self._second_try(chunk[len(parsed)], error)
+                    (faults if type(result) is Fault else unusual)[row] = result
+                parsed.append(self._usual.absent)
+        return parsed
 
     def _second_try(self, body: bytes, error: Exception) -> Any:
-        """For bodies that are good after all: with a word new to the vocabulary, NaN, or JSON inside text."""
-        if self._vocabulary.decode and isinstance(error, msgspec.ValidationError):
+        """For bodies that are good after all: with an unusual value, NaN, or JSON inside text."""
+        decode = self._general.decoder.decode
+        if isinstance(error, msgspec.ValidationError) and self._usual is not self._general:
             try:
-                return self._decode(body)
+                return decode(body)
             except JSON_ERRORS as real_error:
                 error = real_error
-        with suppress(*JSON_ERRORS):
-            if not isinstance(error, msgspec.ValidationError):
-                with suppress(msgspec.ValidationError):
-                    return self._decode(_nan_as_null(body))
-            return self._decode(msgspec.json.encode(self._projection.opened(parse_json(body))))
+        is_json = isinstance(error, msgspec.ValidationError)
+        if is_json or _may_hold_nan(body):
+            with suppress(*JSON_ERRORS):
+                if not is_json:
+                    with suppress(msgspec.ValidationError):
+                        return decode(_nan_as_null(body))
+                return decode(msgspec.json.encode(self._general.opened(parse_json(body))))
         if isinstance(error, RecursionError):
             return Fault(Reason.INVALID_JSON, "its brackets are never closed")
-        is_json = isinstance(error, msgspec.ValidationError)
         return Fault(Reason.WRONG_TYPE if is_json else Reason.INVALID_JSON, str(error))
+
+
+def _as_lists(column: Column) -> Column:
+    """Lists are parsed as tuples where they need a hash."""
+    return column.map(lambda value: list(value) if type(value) is tuple else value)
+
+
+def _with_rows(column: Column, rows: list[int], other: Column) -> Column:
+    codes = column.codes.copy()
+    codes[rows] = other.codes + len(column.values)
+    return Coded(codes, [*column.values, *other.values])
 
 
 class _Projection:
@@ -164,35 +189,49 @@ class _Projection:
     There is one for each place in a body that paths pass through or end at.
     """
 
-    def __init__(self, paths: set[Steps], here: Steps = (), leaf: Any = Any) -> None:
-        """`leaf` is the type of the values at which paths end."""
+    def __init__(self, types: Mapping[Steps, Any], here: Steps = (), example: bytes = b"") -> None:
+        """`types` are of the values at which paths end.
+
+        Fields are declared in the order that `example` has them, which is the order that msgspec tries.
+        """
+        self.types = {path: kind for path, kind in types.items() if path[: len(here)] == here}
         self._here = here
-        self._paths = {path for path in paths if path[: len(here)] == here}
-        steps = {path[len(here)] for path in self._paths if path != here}
+        steps: set[Any] = {path[len(here)] for path in self.types if path != here}
         is_list = all(isinstance(step, int) for step in steps)
         is_object = all(isinstance(step, str) and _needs_no_escape(step) for step in steps)
 
-        self.type: Any = leaf if self._paths == {here} else Any
+        self.type: Any = Any if steps else self.types.get(here, Any)
         self.absent: Any = MISSING
+        self.is_typed = self.type is not Any  # Then what it parses has a hash.
         self._children: dict[str, _Projection] = {}
-        if here in paths or is_list == is_object:  # No one type describes it, so it is parsed whole.
+        if here in types or is_list == is_object:  # No one type describes it, so it is parsed whole.
             return
-        names = {f"field_{step if is_list else number}": step for number, step in enumerate(sorted(steps))}
-        self._children = {name: _Projection(paths, (*here, step), leaf) for name, step in names.items()}
-        order = [f"field_{number}" for number in range(1 + max(map(int, steps)))] if is_list else names
+        if is_list:
+            names = {f"field_{step}": step for step in steps}
+            order = [f"field_{number}" for number in range(1 + max(steps))]
+        else:
+            keys = sorted(steps, key=lambda key: (len(example.partition(f'"{key}"'.encode())[0]), key))
+            names = {f"field_{number}": key for number, key in enumerate(keys)}
+            order = list(names)
+        self._children = {name: _Projection(types, (*here, step), example) for name, step in names.items()}
         self.type = msgspec.defstruct(
             "Message",
             [self._field(name) for name in order],
-            rename=None if is_list else {name: str(step) for name, step in names.items()},
+            rename=None if is_list else names,
             array_like=is_list,
             frozen=True,
             gc=False,
         )
         self.absent = self.type()
+        self.is_typed = len(order) == len(names) and all(each.is_typed for each in self._children.values())
+
+    @cached_property
+    def decoder(self) -> msgspec.json.Decoder[Any]:
+        return msgspec.json.Decoder(self.type)
 
     def columns(self, values: list[Any]) -> Iterator[tuple[Steps, list[Any]]]:
         if not self._children:
-            for path in self._paths:
+            for path in self.types:
                 steps = path[len(self._here) :]
                 yield path, [pick(value, steps) for value in values] if steps else values
             return
@@ -221,26 +260,49 @@ def _needs_no_escape(key: str) -> bool:
 
 
 class _Vocabulary:
-    """A quicker parser for streams that keep to the same few words, as labels and version names do.
+    """What each path has held of late, as a type. Labels and version names keep to the same few words.
 
     Told the words, msgspec reuses their string objects, so none is made, hashed or compared by its letters.
     """
 
-    def __init__(self, paths: set[Steps]) -> None:
-        self._paths = paths
-        self._words: set[str] = set()
-        self.decode: Callable[[bytes], Any] | None = None  # Only while the last poll had no new word.
+    def __init__(self, unique: set[Steps]) -> None:
+        self.types: dict[Steps, Any] = {}
+        self._unique = unique
+        self._kinds: defaultdict[Steps, set[type]] = defaultdict(set)
+        self._words: defaultdict[Steps, set[str]] = defaultdict(set)
+        self._polls = 0
 
-    def learn(self, columns: Mapping[Steps, Coded[Any]] | None) -> None:
-        """Takes a poll's columns, or None if they held more than text."""
-        words = {word for each in (columns or {}).values() for word in each.values if isinstance(word, str)}
-        if not words or max(map(len, words)) > _LONGEST_WORD:
-            self.decode = None
-        elif not words <= self._words:
-            self._words, self.decode = words | self._words if len(self._words) < _MOST_WORDS else words, None
-        elif not self.decode:
-            leaf = Literal[(None, *self._words)]  # type: ignore[valid-type]
-            self.decode = msgspec.json.Decoder(_Projection(self._paths, leaf=leaf).type).decode
+    def learn(self, columns: _BySteps) -> None:
+        self._polls += 1
+        if self._polls % _REMEMBERED_POLLS == 0:  # Or one odd message would slow all that follow.
+            self._kinds.clear()
+        self.types = {path: self._learn(path, column.values) for path, column in columns.items()}
+
+    def _learn(self, path: Steps, values: Sequence[Any]) -> Any:
+        kinds = self._kinds[path]
+        if path in self._unique:
+            kinds.update(islice((type(value) for value in values if value is not MISSING), 1))
+            return Any if kinds else type(None)
+        kinds.update(map(type, values))
+        if list in kinds:
+            values = list(chain.from_iterable(value if type(value) is list else [value] for value in values))
+            kinds.update(Any if type(value) is list else type(value) for value in values)
+        numbers = kinds - {str, list, type(None), type(MISSING)}
+        if not (numbers <= {int} or numbers == {bool}):
+            return Any
+        member = Union[(self._text(path, {each for each in values if type(each) is str}), *numbers, None)]  # type: ignore[valid-type]
+        return member | tuple[member, ...] if list in kinds else member  # type: ignore[valid-type]
+
+    def _text(self, path: Steps, words: set[str]) -> Any:
+        """The known words, once a poll has brought no new one."""
+        known = self._words[path]
+        if words <= known:
+            return Literal[(None, *known)]
+        if len(known) > _MOST_WORDS:
+            known.clear()
+        if max(map(len, words)) <= _LONGEST_WORD:
+            known |= words
+        return str
 
 
 def parse_json(text: bytes) -> Any:
@@ -251,10 +313,12 @@ def parse_json(text: bytes) -> Any:
         return msgspec.json.decode(_nan_as_null(text))
 
 
+def _may_hold_nan(text: bytes) -> bool:
+    return text.find(b"NaN") >= 0 or text.find(b"Infinity") >= 0
+
+
 def _nan_as_null(text: bytes) -> bytes:
-    if b"NaN" not in text and b"Infinity" not in text:
-        return text
-    return _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text)
+    return _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text) if _may_hold_nan(text) else text
 
 
 def opened(value: Any) -> Any:
@@ -262,7 +326,7 @@ def opened(value: Any) -> Any:
     if type(value) is str and value.lstrip()[:1] in ("{", "["):
         with suppress(*JSON_ERRORS):
             text = value.encode()
-            if len(text) <= MAX_DEPTH or _depth(text) <= MAX_DEPTH:
+            if len(text) <= MAX_DEPTH or depth_of(text) <= MAX_DEPTH:
                 return parse_json(text)
     return value
 
@@ -316,63 +380,3 @@ def _as_text(values: Sequence[bytes | None] | None) -> Column:
     return Coded.of(values or ()).map(
         lambda raw: MISSING if raw is None else raw.decode(errors="backslashreplace")
     )
-
-
-def _screen(values: Sequence[bytes | None]) -> tuple[list[bytes], Faults]:
-    """Empties the values that are refused unparsed."""
-    bodies = cast("list[bytes]", list(values))
-    faults: Faults = {}
-    for start in range(0, len(bodies), _CHUNK):
-        for row, fault in _refusals(bodies[start : start + _CHUNK]):
-            faults[start + row], bodies[start + row] = fault, b""
-    return bodies, faults
-
-
-def _refusals(bodies: list[bytes]) -> Iterator[tuple[int, Fault]]:
-    """Each check first tries all the bodies at once."""
-    try:
-        text = b"\n".join(bodies)
-    except TypeError:
-        yield from ((row, _TOMBSTONE) for row, body in enumerate(bodies) if body is None)
-        bodies = [body or b"" for body in bodies]
-        text = b"\n".join(bodies)
-    # The parser does not look into the fields that it skips. NumPy finds ASCII sooner than `isascii` does.
-    if np.frombuffer(text, np.uint8).max(initial=0) > 127 and not _is_utf8(text):
-        yield from ((row, _NOT_UTF8) for row, body in enumerate(bodies) if not _is_utf8(body))
-    sizes = np.fromiter(map(len, bodies), np.int64, len(bodies))
-    if sizes.max() > 2 * MAX_DEPTH:
-        suspects = (sizes > MAX_MESSAGE_BYTES) | (_most_openings(text, sizes) > MAX_DEPTH)
-        for row in np.flatnonzero(suspects).tolist():
-            if sizes[row] > MAX_MESSAGE_BYTES:
-                yield row, _TOO_LARGE
-            elif _depth(bodies[row]) > MAX_DEPTH:
-                yield row, _TOO_DEEP
-
-
-def _is_utf8(text: bytes) -> bool:
-    try:
-        return text.isascii() or bool(text.decode())
-    except UnicodeDecodeError:
-        return False
-
-
-def _most_openings(text: bytes, sizes: Ints) -> Ints:
-    """At least the number of opening brackets in each line. They are counted in blocks of 64 bytes."""
-    bits = np.packbits(_is_any(text, "[{"))
-    blocks = np.append(bits, np.zeros(8 - len(bits) % 8, np.uint8)).view(np.uint64)
-    before = np.append(0, np.bitwise_count(blocks).cumsum(dtype=np.int64))
-    ends = np.cumsum(sizes + 1) - 1
-    openings: Ints = before[ends // 64 + 1] - before[(ends - sizes) // 64]
-    return openings
-
-
-def _depth(body: bytes) -> int:
-    structure = _JSON_STRING.sub(b"", body)
-    steps = _is_any(structure, "[{").astype(np.int32) - _is_any(structure, "]}")
-    return int(np.cumsum(steps).max(initial=0))
-
-
-def _is_any(text: bytes, brackets: str) -> Bools:
-    """A square bracket and its curly one differ in one bit."""
-    found: Bools = (np.frombuffer(text, np.uint8) | 0x20) == ord(brackets[1])
-    return found

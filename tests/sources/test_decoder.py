@@ -10,7 +10,7 @@ from monitor.config.load import validate_config
 from monitor.core.batch import CORRECT, INCORRECT
 from monitor.sources.decoder import MAX_ITEMS, Decoder
 from monitor.sources.messages import MAX_MESSAGE_BYTES, NO_TIME, Messages
-from monitor.sources.parsing import MAX_DEPTH
+from monitor.sources.screening import MAX_DEPTH
 
 NOW_MS = 1_800_000_000_000
 GOOD = {"truth": "A", "prediction": "B"}
@@ -215,7 +215,7 @@ def test_every_message_has_one_fate_whatever_its_neighbours(messages, model, set
         return list(rows), [reject.reason for reject in decoded.rejects]
 
     alone = [fates([message]) for message in messages]
-    with patch.multiple("monitor.sources.parsing", _CHUNK=3, _SAMPLE=1):
+    with patch.multiple("monitor.sources.parsing", _CHUNK=3):
         together = fates(messages)
     assert (
         together == fates(messages) == tuple([each for one in alone for each in one[part]] for part in (0, 1))

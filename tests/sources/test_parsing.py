@@ -1,4 +1,8 @@
-from monitor.sources.parsing import MAX_DEPTH
+import pytest
+
+from monitor.sources.parsing import BodyParser
+from monitor.sources.screening import MAX_DEPTH
+from monitor.sources.values import MISSING
 from tests.sources.test_decoder import GOOD, decode, nested
 
 
@@ -12,3 +16,25 @@ def test_the_limit_on_nesting_holds_wherever_a_message_lies_in_its_poll():
         (2501, "tombstone"),
         (2502, "invalid_utf8"),
     ]
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [b'{"a": 1} {"a": 2}', b'{"a":', b'{"b": 3}}'],
+        [b'{"a": 1} {"a": 2}', b'{"b": {}', b', "a": 3}'],
+        [b'{"a": 1} {"a": 2}', b'{"b": [{}', b"{}]}"],
+        [b'{"a": 1} {"a": 2}', b'{"b": "}', b'{"}'],
+        [b'{"a": 1} {"a": 2}', b" "],
+        [b'{"a": 1}{"a": 2}'],
+    ],
+)
+def test_broken_bodies_do_not_pass_even_if_together_they_make_as_many_values(pieces):
+    columns, faults = BodyParser([("a",)]).parse([b'{"a": 0}', *pieces])
+    assert list(faults) == list(range(1, len(pieces) + 1))
+    assert columns["a",].to_list() == [0] + [MISSING] * len(pieces)
+
+
+def test_a_deep_body_is_found_across_the_pieces_that_are_scanned():
+    before = [{**GOOD, "padding": "x" * 2**17}, {**GOOD, "padding": "x" * (2**17 - 350)}]
+    assert [each.offset for each in decode([*before, nested(MAX_DEPTH + 1)]).rejects] == [2]

@@ -5,12 +5,19 @@ from hypothesis import strategies as st
 
 from monitor.sources.parsing import BodyParser
 
-PATHS = [("truth",), ("outputs", 0, "label")]
-USUAL = [b'{"truth": "A", "outputs": [{"label": "B"}]}'] * 30
-VALUES = st.sampled_from(["A", "B", "new", "", None, 1, 1.0, True, ["A"], {"A": 1}])
+PATHS = [("truth",), ("outputs", 0, "label"), ("score",)]
+LABELS = ["A", 1, True, ["A", "B"], [0, 1], None]
+VALUES = st.sampled_from([*LABELS, "B", "new", "", 0, 1.0, False, [True], [1.0], [], [["A"]], {"A": 1}])
+
+
+def body(truth, label, **others):
+    return json.dumps({"truth": truth, "outputs": [{"label": label}], **others}).encode()
+
+
 BODIES = st.one_of(
-    st.sampled_from([*USUAL[:1], b"", b"[]", b'{"truth": "new", ', b'{"truth": "\\u0041", "outputs": 1}']),
-    st.builds(lambda a, b: json.dumps({"truth": a, "outputs": [{"label": b}]}).encode(), VALUES, VALUES),
+    st.sampled_from([None, b"", b"[]", b'{"truth": "new", ', b'{"truth": "\\u0041", "outputs": 1}']),
+    st.builds(body, VALUES, VALUES),
+    st.builds(body, VALUES, VALUES, score=VALUES),
 )
 
 
@@ -19,10 +26,24 @@ def parsed(parser, bodies):
     return {path: repr(column.to_list()) for path, column in columns.items()}, faults
 
 
-@given(st.lists(BODIES, max_size=8))
-def test_a_parser_that_has_learned_the_usual_words_reads_anything_as_a_new_one_does(odd):
-    settled = BodyParser(PATHS)
-    for _ in range(2):
-        settled.parse(USUAL)
-    assert settled._vocabulary.decode
-    assert parsed(settled, USUAL + odd) == parsed(BodyParser(PATHS), USUAL + odd)
+def new_parser():
+    return BodyParser(PATHS, unique=[("score",)])
+
+
+@given(st.sampled_from(LABELS), st.lists(st.lists(BODIES, max_size=6), max_size=3))
+def test_a_parser_that_has_learned_the_usual_values_reads_anything_as_a_new_one_does(label, polls):
+    settled, usual = new_parser(), [body(label, "B")] * 3
+    for _ in range(3):
+        settled.parse(usual)
+    assert settled._usual.is_typed
+    for odd in polls:
+        assert parsed(settled, usual + odd) == parsed(new_parser(), usual + odd)
+
+
+def test_one_odd_value_is_forgotten_in_time(monkeypatch):
+    monkeypatch.setattr("monitor.sources.parsing._REMEMBERED_POLLS", 4)
+    parser, is_typed = new_parser(), []
+    for label in [0.5, *"AAAA"]:
+        parser.parse([body(label, "B")])
+        is_typed.append(parser._usual.is_typed)
+    assert is_typed == [False, False, False, False, True]

@@ -16,6 +16,7 @@ from crc32c import crc32c
 from numpy.typing import NDArray
 
 from monitor.core.columns import Bools, Ints
+from monitor.sources.bodies import Octets
 
 HEADER = np.dtype(
     [
@@ -39,7 +40,6 @@ UP_TO_LENGTH, UP_TO_CRC = 12, 21  # Bytes of the header, up to and including tho
 NO_EPOCH = -1
 _MAGIC_AT = 16  # The format's number is at this byte in every format.
 
-Octets = NDArray[np.uint8]
 BatchHeaders = NDArray[np.void]
 
 _LENGTH = struct.Struct(">8xi")
@@ -65,7 +65,7 @@ class SetEnd(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class RecordBatches:
-    data: bytes
+    data: bytearray
     headers: BatchHeaders
     starts: Ints  # Of each batch's records in `data`.
     ends: Ints
@@ -74,7 +74,7 @@ class RecordBatches:
 
 def find_batches(sets: Sequence[RecordSet]) -> tuple[RecordBatches, list[SetEnd]]:
     """The batches that hold records for the reader, and where each set ends."""
-    data = b"".join(record_set.data for record_set in sets)
+    data = bytearray().join(record_set.data for record_set in sets)
     bounds = np.cumsum([0, *(len(record_set.data) for record_set in sets)]).tolist()
     starts = np.fromiter(_follow_lengths(data, bounds), np.int64)
     headers = gather(np.frombuffer(data, np.uint8), starts, HEADER.itemsize).view(HEADER).ravel()
@@ -123,7 +123,7 @@ def lacks_times(data: bytes) -> bool:
     return bool(header["magic"] == 2 and header["max_time_ms"] < 0)
 
 
-def _follow_lengths(data: bytes, bounds: Sequence[int]) -> Iterator[int]:
+def _follow_lengths(data: bytearray, bounds: Sequence[int]) -> Iterator[int]:
     read_length, shortest = _LENGTH.unpack_from, HEADER.itemsize - UP_TO_LENGTH
     for start, end in pairwise(bounds):
         last_start = end - HEADER.itemsize

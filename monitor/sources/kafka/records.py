@@ -6,7 +6,6 @@ the lengths, and NumPy then reads each field of all records at once.
 """
 
 import mmap
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -15,14 +14,13 @@ from typing import NamedTuple
 import cramjam
 import numpy as np
 import zstandard
-from numpy.typing import NDArray
 
 from monitor.core.columns import Bools, Ints
+from monitor.sources.bodies import Bodies, Octets, cut
 from monitor.sources.kafka.batches import (
     CODEC,
     LOG_APPEND_TIME,
     BatchHeaders,
-    Octets,
     RecordBatches,
     RecordSet,
     gather,
@@ -41,10 +39,6 @@ _MIN_RECORD_BYTES = 7  # One for each field.
 _XERIAL_MAGIC = b"\x82SNAPPY\0"
 _XERIAL_HEADER_BYTES = 16
 _ZSTD = zstandard.ZstdDecompressor()  # Making one takes ten times as long as decompressing a small batch.
-_FOUR_DIGITS = (np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10 + ord("0")).astype(np.uint8)
-_DIGIT_GROUPS = _FOUR_DIGITS.view(np.uint32).ravel()
-
-Buffer = bytes | memoryview
 
 
 class MalformedBatch(Exception):
@@ -85,8 +79,6 @@ class Records:
 
 
 class Unpacker:
-    """Take all the chunks of one fetch before any of the next: they are decompressed into one buffer."""
-
     def __init__(self, *, keys: bool = False, headers: Sequence[str] = ()) -> None:
         self._keys = keys
         self._header_names = {name: name.encode() for name in headers}
@@ -119,18 +111,18 @@ class Unpacker:
                 messages = self._messages(topic, buffer, records, partitions[batch[rows]], rows)
                 yield Unpacked(messages, is_last and first == total)
 
-    def _read(self, batches: RecordBatches, first: int, stop: int) -> tuple[Buffer, Records, int]:
+    def _read(self, batches: RecordBatches, first: int, stop: int) -> tuple[bytearray, Records, int]:
         """Reads as many of these batches as make one chunk, and at least one. Also gives where it stopped."""
         counts = batches.headers["count"][first:stop]
         if counts[0] > MAX_BATCH_RECORDS:
             raise MalformedBatch(f"it has {counts[0]:,} records, and the limit is {MAX_BATCH_RECORDS:,}")
         stop = first + max(1, int(np.searchsorted(np.cumsum(counts.clip(0)), CHUNK_RECORDS, side="right")))
-        buffer: Buffer = batches.data
+        buffer = batches.data
         starts, ends = batches.starts[first:stop], batches.ends[first:stop]
         codecs = batches.headers["attributes"][first:stop] & CODEC
         if codecs.any():
             bounds = np.fromiter(self._decompress(memoryview(buffer), codecs, starts, ends), np.int64)
-            buffer, starts, ends = self._decompressed[: bounds[-1]], bounds[:-1], bounds[1:]
+            buffer, starts, ends = bytearray(self._decompressed[: bounds[-1]]), bounds[:-1], bounds[1:]
             stop = first + len(starts)
         names = list(self._header_names.values())
         return buffer, _read_records(buffer, starts, ends, batches.headers[first:stop], names), stop
@@ -146,19 +138,19 @@ class Unpacker:
                 return
 
     def _messages(
-        self, topic: str, buffer: Buffer, records: Records, partitions: Ints, rows: Ints | slice
+        self, topic: str, buffer: bytearray, records: Records, partitions: Ints, rows: Ints | slice
     ) -> Messages:
-        def column(spans: Spans) -> list[bytes | None]:
-            return _cut_nullable(buffer, spans.starts[rows], spans.sizes[rows])
+        octets = np.frombuffer(buffer, np.uint8)
 
+        def column(spans: Spans) -> list[bytes | None]:
+            return cut(octets, spans.starts[rows], spans.sizes[rows])
+
+        keys = column(records.keys) if self._keys else None
+        headers = dict(zip(self._header_names, map(column, records.headers), strict=True))
+        # Last, since it overwrites the keys and the headers.
+        values = Bodies.in_place(octets, records.values.starts[rows], records.values.sizes[rows])
         return Messages(
-            topic,
-            values=column(records.values),
-            partitions=partitions,
-            offsets=records.offsets[rows],
-            times_ms=records.times_ms[rows],
-            keys=column(records.keys) if self._keys else None,
-            headers=dict(zip(self._header_names, map(column, records.headers), strict=True)),
+            topic, values, partitions, records.offsets[rows], records.times_ms[rows], keys, headers
         )
 
 
@@ -179,7 +171,7 @@ def _split_rows(wanted: Bools, sizes: Ints) -> Iterator[tuple[Ints | slice, bool
 
 
 def _read_records(
-    buffer: Buffer, starts: Ints, ends: Ints, headers: BatchHeaders, header_names: Sequence[bytes]
+    buffer: bytearray, starts: Ints, ends: Ints, headers: BatchHeaders, header_names: Sequence[bytes]
 ) -> Records:
     """`starts` and `ends` say where the records of each batch are in `buffer`, uncompressed."""
     octets = np.frombuffer(buffer, np.uint8)
@@ -236,7 +228,7 @@ _SIZES = [
 ]
 
 
-def _follow_lengths(buffer: Buffer, starts: list[int], counts: list[int]) -> Iterator[int]:
+def _follow_lengths(buffer: bytearray, starts: list[int], counts: list[int]) -> Iterator[int]:
     """Where each record but the first of its batch begins. This is the only loop over records."""
     sizes = _SIZES
     for at, count in zip(starts, counts, strict=True):
@@ -245,7 +237,7 @@ def _follow_lengths(buffer: Buffer, starts: list[int], counts: list[int]) -> Ite
             yield at
 
 
-def _long_size(buffer: Buffer, at: int) -> int:
+def _long_size(buffer: bytearray, at: int) -> int:
     zigzag = 0
     for place in range(5):
         zigzag |= (buffer[at + place] & 127) << 7 * place
@@ -307,38 +299,6 @@ def _read_varints(octets: Octets, at: Ints) -> tuple[Ints, Ints]:
         zigzag |= (octet & 127).astype(np.uint64) << shift
         after += continues
     raise MalformedBatch("a number is longer than ten bytes")
-
-
-def _cut(buffer: Buffer, starts: Ints, sizes: Ints) -> Sequence[bytes]:
-    """Slices that are in order and do not overlap. One `struct` format makes them all, with no Python loop.
-
-    >>> _cut(b"abcdefgh", np.array([1, 5]), np.array([2, 3]))
-    (b'bc', b'fgh')
-    """
-    gaps = starts.copy()
-    gaps[1:] -= starts[:-1] + sizes[:-1]
-    skip, take = _decimal(gaps), _decimal(sizes)
-    layout = np.empty(
-        len(starts),
-        [("skip", np.uint32, skip.shape[1:]), ("x", "S1"), ("take", np.uint32, take.shape[1:]), ("s", "S1")],
-    )
-    layout["skip"], layout["x"], layout["take"], layout["s"] = skip, b"x", take, b"s"
-    return struct.Struct(layout.tobytes()).unpack_from(buffer)
-
-
-def _decimal(numbers: Ints) -> NDArray[np.uint32]:
-    """Each number as text of one width, in groups of four digits."""
-    if numbers.max(initial=0) < 10_000:
-        return _DIGIT_GROUPS[numbers][:, None]
-    return np.column_stack([_decimal(numbers // 10_000), _DIGIT_GROUPS[numbers % 10_000]])
-
-
-def _cut_nullable(buffer: Buffer, starts: Ints, sizes: Ints) -> list[bytes | None]:
-    """Like `_cut`, where a negative size stands for None."""
-    slices: list[bytes | None] = list(_cut(buffer, starts, np.maximum(sizes, 0)))
-    for row in np.flatnonzero(sizes < 0).tolist():
-        slices[row] = None
-    return slices
 
 
 # Compression. Each codec writes into a buffer of fixed size, which stops a decompression bomb.

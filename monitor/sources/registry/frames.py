@@ -148,7 +148,7 @@ def _is_installed(kind: str) -> bool:
 
 def _split_frames(messages: Messages) -> tuple[list[tuple[bytes | None, int]], list[Any]]:
     """Each run of messages with one schema id, or none, as that id and its length. Also the values."""
-    framed = messages.values.copy()
+    framed = list(messages.values)
     frames = [value[:length] if value and (length := _ID_BYTES.get(value[0])) else None for value in framed]
     headers = messages.headers.get(ID_HEADER, [])
     for row in compress(range(len(framed)), headers):
