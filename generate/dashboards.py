@@ -4,7 +4,9 @@ Scores are drawn for each version. Only counts are ever added across versions, a
 """
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from grafana_foundation_sdk.builders import dashboard, stat, table, timeseries
 from grafana_foundation_sdk.builders.dashboard import AnnotationQuery, Dashboard, Row
@@ -14,7 +16,7 @@ from grafana_foundation_sdk.models.common import VisibilityMode
 
 from generate import panels
 from generate.panels import DATASOURCE, GREY, RATIO, TableColumn, graph, properties, rows, tiles
-from generate.queries import CHOSEN, firing, of_class, of_version, of_watch, once, select
+from generate.queries import CHOSEN, firing, max_by, of_all_versions, of_class, of_version, select
 from monitor.core.health import Result
 from monitor.core.window import RECENT_WINDOW
 from monitor.detector.alerts import ALL_VERSIONS
@@ -39,6 +41,14 @@ def _dashboard(name: str, about: str) -> Dashboard:
         .with_variable(any_of("namespace", str(series.SOURCE_UP)))
         .with_variable(any_of("job", str(series.SOURCE_UP)))
     )
+
+
+def _with_rows(builder: Dashboard, sections: Mapping[str, Iterable[Any]]) -> Dashboard:
+    for title, row in sections.items():
+        builder.with_row(Row(title))
+        for panel in row:
+            builder.with_panel(panel)
+    return builder
 
 
 def one_of(label: str, selector: str) -> dashboard.QueryVariable:
@@ -66,9 +76,8 @@ def window_variable(*variables: str) -> dashboard.QueryVariable:
 def dashboard_json(builder: Dashboard) -> str:
     document = json.loads(JSONEncoder().encode(builder.build()))
     for each in (*document["links"], *document.get("annotations", {}).get("list", ())):
-        each.pop(
-            "placement", None
-        )  # The SDK sets `inControlsMenu`, which some Grafana 12 builds show nowhere.
+        # The SDK sets `inControlsMenu`, which some Grafana 12 builds show nowhere.
+        each.pop("placement", None)
     for number, panel in enumerate(document["panels"], 1):
         panel["id"] = number
     return json.dumps(document | {"id": None}, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
@@ -96,10 +105,10 @@ def fleet_dashboard() -> Dashboard:
 
 def _models() -> table.Panel:
     def by_version(metric: Metric) -> str:
-        return once("model, version", select(metric, "window"))
+        return max_by("model, version", select(metric, "window"))
 
     def by_class(metric: Metric) -> str:
-        return once("model, version, class", select(metric, "window"))
+        return max_by("model, version, class", select(metric, "window"))
 
     worst = f"bottomk by (model, version) (1, {by_class(series.RECALL_UPPER)})"
     recall = TableColumn("Its recall", f"({by_class(series.RECALL)} and {worst}) or NaN * {worst}", RATIO)
@@ -141,8 +150,8 @@ def model_dashboard() -> Dashboard:
         .with_panel(panels.alert_tiles("model").height(3))
         .with_panel(panels.alert_rows("model"))
     )
-    sections: dict[str, list[timeseries.Panel | table.Panel]] = {
-        "Over time": [*_graphs()],
+    sections: dict[str, Iterable[Any]] = {
+        "Over time": _graphs(),
         "Classes": [_classes().height(12), _matrix().span(15), _confusions().span(9)],
         "Versions and segments": [
             _versions().height(6),
@@ -150,23 +159,19 @@ def model_dashboard() -> Dashboard:
             _segment_classes().span(14),
         ],
     }
-    for title, section in sections.items():
-        built.with_row(Row(title))
-        for panel in section:
-            built.with_panel(panel)
-    return built
+    return _with_rows(built, sections)
 
 
 def _deploys() -> AnnotationQuery:
     events = select(series.PREDICTED_EVENTS, "model")
     before = f"max_over_time({events}[1h] offset $__interval)"
-    expr = f"({once('version', events)} > 0 unless {once('version', before)} > 0) and on () {before}"
+    expr = f"({max_by('version', events)} > 0 unless {max_by('version', before)} > 0) and on () {before}"
     return _annotation("Deploys", expr, "blue").title_format("New version").tag_keys("version")
 
 
 def _alerts(name: str, severity: str, colour: str) -> AnnotationQuery:
     alerts = select(series.ALERT, "model", "class", severity=severity)
-    expr = once("alert, version, class", f"max_over_time({alerts}[$__interval])")
+    expr = max_by("alert, version, class", f"max_over_time({alerts}[$__interval])")
     return _annotation(name, f"{expr} == 1", colour).title_format("{{alert}}").tag_keys("class,version")
 
 
@@ -182,7 +187,7 @@ _WEAKEST = f"At most {_SHOWN} of the chosen classes: those with an alert, then t
 
 def _at_end(metric: Metric) -> str:
     """The last value in the time range. Ranking by it picks the same lines at every step of a graph."""
-    return once("version, class", f"last_over_time({select(metric, *CHOSEN, 'class')}[$__range] @ end())")
+    return max_by("version, class", f"last_over_time({select(metric, *CHOSEN, 'class')}[$__range] @ end())")
 
 
 def _weakness() -> str:
@@ -205,6 +210,7 @@ def _graphs() -> list[timeseries.Panel]:
         "averaged {{version}}": of_version(series.MACRO_CLASSES),
         "declared": f"max({select(series.CLASS_ORDER, 'model')})",
     }
+    averaged = graph("Classes in the macro average", "Macro F1 jumps when this changes.", counted, "short")
     return [
         graph("Macro and micro F1", "Macro falls while micro holds when a rare class is lost.", averages),
         weakest("Recall", series.RECALL, "A gap means no example, or too few labels to know."),
@@ -217,9 +223,7 @@ def _graphs() -> list[timeseries.Panel]:
         ),
         weakest("Prediction share", series.SHARE, "It needs no truths."),
         weakest("Label coverage", series.COVERAGE, "Truths that came, over predictions of the class."),
-        graph("Classes in the macro average", "Macro F1 jumps when this changes.", counted, "short").decimals(
-            0
-        ),
+        averaged.decimals(0),
     ]
 
 
@@ -229,7 +233,7 @@ def _interval() -> timeseries.Panel:
         _LINE: f"{of_class(series.RECALL)} and {worst}",
         "upper": f"{of_class(series.RECALL_UPPER)} and {worst}",
         "lower": f"{of_class(series.RECALL_LOWER)} and {worst}",
-        "baseline": f"{of_watch(series.BASELINE)} and on (class) {worst}",
+        "baseline": f"{of_all_versions(series.BASELINE)} and on (class) {worst}",
     }
     grey = {"color": {"mode": "fixed", "fixedColor": GREY}}
     edge = grey | {"custom.lineWidth": 0, "custom.showPoints": "never"}
@@ -268,10 +272,12 @@ def _classes() -> table.Panel:
         return f"{expr} or NaN * {support}"
 
     def spread(metric: Metric) -> str:
-        return filled(f"0 * {support} + on (class) group_left () {of_watch(metric)}")
+        return filled(f"0 * {support} + on (class) group_left () {of_all_versions(metric)}")
 
     order = TableColumn("#", spread(series.CLASS_ORDER), "none")
-    recent = once("version, class", select(series.RECALL, "model", "version", "class", window=RECENT_WINDOW))
+    recent = max_by(
+        "version, class", select(series.RECALL, "model", "version", "class", window=RECENT_WINDOW)
+    )
     return rows(
         "Classes",
         "In the declared order. Time to detect is for a fall to recall 0, at the class's present traffic.",
@@ -305,7 +311,7 @@ def _class_state(support: str) -> str:
         states.append(where(state, "class", firing("model", severity=severity, version=ALL_VERSIONS)))
     withheld = f"({of_class(series.RECALL_UPPER)} unless {of_class(series.RECALL)})"
     states += [
-        where(5, "class", f"{of_watch(series.WATCHED)} == 0"),
+        where(5, "class", f"{of_all_versions(series.WATCHED)} == 0"),
         where(4, "version, class", withheld),
         f"({support} == 0) + 3",
     ]
@@ -315,7 +321,7 @@ def _class_state(support: str) -> str:
 
 
 def _cells() -> str:
-    return once("version, truth, prediction", select(series.CONFUSION, *CHOSEN))
+    return max_by("version, truth, prediction", select(series.CONFUSION, *CHOSEN))
 
 
 def _renamed(expr: str, label: str) -> str:
@@ -325,9 +331,9 @@ def _renamed(expr: str, label: str) -> str:
 
 def _matrix() -> table.Panel:
     cells = f"sum by (truth, prediction) ({_cells()})"
-    support = f"sum by (class) ({once('version, class', select(series.SUPPORT, *CHOSEN))})"
+    support = f"sum by (class) ({max_by('version, class', select(series.SUPPORT, *CHOSEN))})"
     totals = f"{_renamed(support, 'truth')} or on (truth) sum by (truth) ({cells})"
-    order = once("class", select(series.CLASS_ORDER, "model"))
+    order = max_by("class", select(series.CLASS_ORDER, "model"))
     ranks = (
         f"0 * {cells} + on (truth) group_left () 1e6 * {_renamed(order, 'truth')}"
         f" + on (prediction) group_left () {_renamed(order, 'prediction')}"
@@ -343,11 +349,17 @@ def _matrix() -> table.Panel:
 
 
 def _confusions() -> table.Panel:
-    hits = _renamed(_renamed(once("class", select(series.CLASS_ORDER, "model")), "truth"), "prediction")
+    hits = _renamed(_renamed(max_by("class", select(series.CLASS_ORDER, "model")), "truth"), "prediction")
     events = TableColumn("Events", f"topk(20, {_cells()} > 0 unless on (truth, prediction) {hits})")
     labels = {"truth": "Truth", "prediction": "Predicted", "version": "Version"}
     return rows(
-        "Largest errors", "The 20 commonest in the window.", labels, [events], events, True, "none known"
+        "Largest errors",
+        "The 20 commonest in the window.",
+        labels,
+        [events],
+        events,
+        descending=True,
+        empty="none known",
     )
 
 
@@ -372,13 +384,13 @@ def _versions() -> table.Panel:
         {"version": "Version"},
         columns,
         predictions,
-        True,
+        descending=True,
     )
 
 
 def _segments() -> table.Panel:
     def score(metric: Metric) -> str:
-        return once(", ".join(_SEGMENT), select(series.of_segment(metric), *CHOSEN))
+        return max_by(", ".join(_SEGMENT), select(series.of_segment(metric), *CHOSEN))
 
     macro = TableColumn("Macro F1", score(series.MACRO_F1), RATIO)
     columns = [
@@ -393,7 +405,7 @@ def _segment_classes() -> table.Panel:
     labels = _SEGMENT | {"class": "Class"}
 
     def score(metric: Metric) -> str:
-        return once(", ".join(labels), select(series.of_segment(metric), *CHOSEN, "class"))
+        return max_by(", ".join(labels), select(series.of_segment(metric), *CHOSEN, "class"))
 
     worst = f"bottomk(20, {score(series.RECALL_UPPER)})"
     upper = TableColumn("Upper", worst, RATIO)
@@ -407,26 +419,16 @@ def _segment_classes() -> table.Panel:
     )
 
 
+# The health dashboard. Each replica or worker has lines of its own.
+
 _INSTANCE = "{{instance}}"
 _PER_SECOND = "cps"
-
-
-# The health dashboard. Each replica or worker has lines of its own.
 
 
 def health_dashboard() -> Dashboard:
     built = _dashboard("health", "Whether the monitor reads everything, keeps up, and saves its state.")
     built.with_variable(any_of("instance", select(series.SOURCE_UP)))
-    for title, section in {
-        "Source": _source(),
-        "Bad input": _input(),
-        "Join": _join(),
-        "State": _state(),
-    }.items():
-        built.with_row(Row(title))
-        for panel in section:
-            built.with_panel(panel)
-    return built
+    return _with_rows(built, {"Source": _source(), "Bad input": _input(), "Join": _join(), "State": _state()})
 
 
 def _gauge(metric: Metric) -> str:
@@ -445,7 +447,7 @@ def _nonzero(rate: str) -> str:
 
 def _source() -> list[stat.Panel | timeseries.Panel]:
     up = _gauge(series.SOURCE_UP)
-    state = f"{once('instance', up)} or {once('instance', f'last_over_time({up}[$__range])')} * 0 - 1"
+    state = f"{max_by('instance', up)} or {max_by('instance', f'last_over_time({up}[$__range])')} * 0 - 1"
     states = {1: ("reading", "green"), 0: ("no source", "red"), -1: ("silent", "red")}
     stalled = f"sum by (instance) ({_gauge(series.STALLED)})"
     lag = f"sum by (instance, topic) ({_gauge(series.LAG)})"

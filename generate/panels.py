@@ -80,7 +80,8 @@ def rows(
     about: str,
     labels: Mapping[str, str],
     columns: Sequence[TableColumn],
-    sort_by: TableColumn | None = None,
+    sort_by: TableColumn,
+    *,
     descending: bool = False,
     empty: str = NO_EVIDENCE,
 ) -> table.Panel:
@@ -95,8 +96,7 @@ def rows(
     }
     panel.with_transformation(_transformation("merge"))
     panel.with_transformation(_transformation("organize", **organize))
-    if sort_by:
-        panel.with_transformation(_sort(sort_by.title, descending))
+    panel.with_transformation(_sort(sort_by.title, descending))
     for column in columns:
         style = {"unit": column.unit, "mappings": _mappings(column.states or {}, NO_EVIDENCE)}
         panel.override_by_name(
@@ -150,7 +150,15 @@ def alert_tiles(*variables: str) -> stat.Panel:
 def alert_rows(*variables: str) -> table.Panel:
     fired = TableColumn("Fired", queries.explained_alerts(*variables), "dateTimeFromNow")
     labels = {"model": "Model", "severity": "Severity", "rule": "Rule", "explanation": "What happened"}
-    panel = rows("Alerts", "With the figures that each fired on.", labels, [fired], fired, True, "none known")
+    panel = rows(
+        "Alerts",
+        "With the figures that each fired on.",
+        labels,
+        [fired],
+        fired,
+        descending=True,
+        empty="none known",
+    )
     for narrow in ("Model", "Severity", "Rule", "Fired"):
         panel.override_by_name(narrow, properties({"custom.width": 140}))
     return panel.height(5)

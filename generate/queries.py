@@ -24,32 +24,32 @@ def select(metric: Metric | RecordingRule, *variables: str, **fixed: str) -> str
     return f"{metric}{{{', '.join(matchers)}}}"
 
 
-def once(labels: str, expr: str) -> str:
-    """Replicas repeat each other, so they are never added up."""
+def max_by(labels: str, expr: str) -> str:
+    """Replicas repeat each other, so their series are deduplicated with `max`, and never added up."""
     return f"max by ({labels}) ({expr})"
 
 
 def of_version(metric: Metric) -> str:
-    return once("version", select(metric, *CHOSEN))
+    return max_by("version", select(metric, *CHOSEN))
 
 
 def of_class(metric: Metric) -> str:
-    return once("version, class", select(metric, *CHOSEN, "class"))
+    return max_by("version, class", select(metric, *CHOSEN, "class"))
 
 
-def of_watch(metric: Metric) -> str:
-    return once("class", select(metric, "model", "class"))
+def of_all_versions(metric: Metric) -> str:
+    return max_by("class", select(metric, "model", "class"))
 
 
 def firing(*variables: str, **fixed: str) -> str:
     """The recorded series keeps an alert on the screen while the monitor is down."""
     sources = (series.ALERT, series.of_segment(series.ALERT), HELD)
-    return once(ALERT_KEY, " or ".join(select(metric, *variables, **fixed) for metric in sources)) + " == 1"
+    return max_by(ALERT_KEY, " or ".join(select(metric, *variables, **fixed) for metric in sources)) + " == 1"
 
 
 def firing_count(*variables: str) -> str:
     """By model. It is 0 only for a model that is being exported: silence is not health."""
-    exported = once("model", select(series.DEFINITION, *variables))
+    exported = max_by("model", select(series.DEFINITION, *variables))
     return f"count by (model) ({firing(*variables)}) or 0 * {exported}"
 
 
@@ -58,7 +58,7 @@ def explained_alerts(*variables: str) -> str:
     metrics = (series.ALERT_FIRED, series.of_segment(series.ALERT_FIRED))
     fired = " or ".join(f"last_over_time({select(metric, *variables)}[1d])" for metric in metrics)
     latest = f"topk by ({ALERT_KEY}) (1, {fired}) and on ({ALERT_KEY}) {firing(*variables)}"
-    return "1000 * " + once("model, severity, rule, explanation", latest)
+    return "1000 * " + max_by("model, severity, rule, explanation", latest)
 
 
 def source_state(*variables: str) -> str:
@@ -67,6 +67,6 @@ def source_state(*variables: str) -> str:
     health = f"{select(series.SOURCE_UP)} * (1 + ({select(series.BEHIND)} <= bool {BEHIND_S}))"
     own_labels = ", ".join(series.DEFINITION.labels)
     return (
-        once("model", f"{definition} * ignoring ({own_labels}) group_left () ({health})")
-        + f" or -{once('model', f'last_over_time({definition}[$__range])')}"
+        max_by("model", f"{definition} * ignoring ({own_labels}) group_left () ({health})")
+        + f" or -{max_by('model', f'last_over_time({definition}[$__range])')}"
     )

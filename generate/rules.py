@@ -254,7 +254,7 @@ _REJECTED = f'{series.MESSAGES}{{result="{Result.REJECTED}",reason!="{Reason.TOM
 def _late_share(span_s: int) -> str:
     """The least increase among the windows is that of the longest."""
     return f"""max by ({DEPLOYMENT}) (
-  (min without (window) (increase({series.LATE}[{_span(span_s)}])) >= {blindness.FEWEST_EVENTS})
+  (min without (window) (increase({series.LATE}[{_span(span_s)}])) >= {blindness.MIN_EVENTS})
   / sum without (result, reason) (increase({series.MESSAGES}[{_span(span_s)}]))
 ) > {blindness.LATE_SHARE}"""
 
@@ -316,7 +316,7 @@ MONITOR_ALERTS = (
         "RecallMonitorRejectingMessages",
         f"""
         max by ({DEPLOYMENT}, reason) (
-          (increase({_REJECTED}[{_span(blindness.REJECTED_SPAN_S)}]) >= {blindness.FEWEST_EVENTS})
+          (increase({_REJECTED}[{_span(blindness.REJECTED_SPAN_S)}]) >= {blindness.MIN_EVENTS})
           / ignoring (result, reason) group_left ()
           sum without (result, reason) (increase({series.MESSAGES}[{_span(blindness.REJECTED_SPAN_S)}]))
         ) > {blindness.REJECTED_SHARE}
@@ -410,7 +410,7 @@ MODEL_ALERTS = (
     _alert(
         "ClassifierUndeclaredLabels",
         f"""
-        max by ({MODEL}, side) (increase({series.UNDECLARED}[1h])) >= {blindness.FEWEST_EVENTS}
+        max by ({MODEL}, side) (increase({series.UNDECLARED}[1h])) >= {blindness.MIN_EVENTS}
         unless max by ({MODEL}, side) (increase({series.UNDECLARED}[1h]))
         < on ({MODEL}) group_left ()
         {blindness.UNDECLARED_SHARE}

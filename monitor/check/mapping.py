@@ -19,7 +19,7 @@ from monitor.sources.parsing import MessageParser, opened, paths_of_value, pick
 from monitor.sources.values import MISSING, FieldType
 
 _SEARCHED_MESSAGES = 500
-_MOST_PATHS = 200
+_MAX_PATHS = 200
 _BODY = "$"
 _INDEX = re.compile(r"\[\d+\]")
 
@@ -38,11 +38,17 @@ class SampledField:
         """Of the values that are not lists or objects."""
         return Counter(as_text(value) for value in self.given if not isinstance(value, list | dict))
 
+    @cached_property
+    def has_fractions(self) -> bool:
+        return any(type(value) is float and not value.is_integer() for value in self.given)
+
 
 @dataclass
 class Guesses:
     fields: dict[str, str] = field(default_factory=dict)  # Paths by role, for the roles that need one.
-    undecided: list[str] = field(default_factory=list)  # Hold labels, and may be truth or prediction.
+    undecided: list[str] = field(
+        default_factory=list
+    )  # Paths that hold labels, and may be truth or prediction.
     has_scores: bool = False  # The prediction needs a decision rule.
 
 
@@ -81,6 +87,25 @@ def review_topic(config: Config, sample: TopicSample, labels: LabelSet | None) -
     mapped = {role: by_path[path] for role, path in paths.items()}
     found = _discover_fields(sample)
 
+    guesses = _guess(found, sample.fields, _unfilled_roles(config, mapped, labels), labels)
+    if config.joins and not guesses.fields.keys().isdisjoint(SIDES):  # One side is enough for a topic.
+        guesses.undecided = []
+    if "prediction" in mapped and _holds_scores(mapped["prediction"], labels):
+        guesses.has_scores = True
+
+    intended = {role: field.path for role, field in mapped.items() if field.values} | guesses.fields
+    unread = _unread_items(sample, intended)
+    if not sample.fields.each:
+        if unread and unread.are_events:
+            guesses.fields = {"each": unread.list_path, **guesses.fields, **_within_items(unread, intended)}
+        elif intended.keys().isdisjoint(SIDES) and (each := _list_of_events(sample, found.values(), labels)):
+            guesses.fields["each"] = each
+    unmapped = [field for path, field in found.items() if path not in by_path]
+    return TopicReview(sample, mapped, unmapped, guesses, unread)
+
+
+def _unfilled_roles(config: Config, mapped: Mapping[str, SampledField], labels: LabelSet | None) -> set[str]:
+    """The roles that are needed, and that their mapped field does not fill."""
     unfilled = {role for role, field in mapped.items() if not field.values}
     if len(config.models) == 1 and ANY_MODEL not in config.models:  # Its events need not name it.
         unfilled.discard("model")
@@ -88,29 +113,21 @@ def review_topic(config: Config, sample: TopicSample, labels: LabelSet | None) -
         unfilled.difference_update(SIDES)
     if "correct" in mapped and mapped["correct"].values:
         unfilled.discard("truth")
-    if _holds_confidences(mapped.get("prediction"), config, labels):
+    # Without a decision rule, fractions that are no labels are confidences, and the label is elsewhere.
+    prediction, has_rule = mapped.get("prediction"), any(model.decision for model in config.models.values())
+    if prediction and not has_rule and prediction.has_fractions and not _holds_labels(prediction, labels):
         unfilled.add("prediction")
-    guesses = _guess(found, sample.fields, unfilled, labels)
-    if config.joins and not guesses.fields.keys().isdisjoint(SIDES):
-        guesses.undecided = []
-    if "prediction" in mapped and _holds_scores(mapped["prediction"], labels):
-        guesses.has_scores = True
+    return unfilled
 
-    intended = {role: field.path for role, field in mapped.items() if field.values} | guesses.fields
-    unread = _unread_items(sample, intended)
-    if unread and unread.are_events and not sample.fields.each:
-        guesses.fields = {"each": unread.list_path, **guesses.fields, **_within_items(unread, intended)}
-    if (
-        intended.keys().isdisjoint(SIDES) and not sample.fields.each
-    ):  # The sides are unknown, but the list may not be.
-        lists = (
-            _unread_items(sample, {"prediction": path})
-            for path in found
-            if _holds_labels(found[path], labels)
-        )
-        guesses.fields |= next(({"each": each.list_path} for each in lists if each and each.are_events), {})
-    unmapped = [field for path, field in found.items() if path not in by_path]
-    return TopicReview(sample, mapped, unmapped, guesses, unread)
+
+def _list_of_events(
+    sample: TopicSample, found: Iterable[SampledField], labels: LabelSet | None
+) -> str | None:
+    """The path of the first list whose items hold labels and look like events."""
+    lists = (
+        _unread_items(sample, {"prediction": each.path}) for each in found if _holds_labels(each, labels)
+    )
+    return next((each.list_path for each in lists if each and each.are_events), None)
 
 
 def _paths_by_role(config: Config, sample: TopicSample) -> dict[str, str]:
@@ -158,18 +175,19 @@ def _discover_fields(sample: TopicSample) -> dict[str, SampledField]:
     bodies = [
         body
         for scope in {each, None}
-        for body in _thinned(_read_fields(sample, [_BODY], scope)[_BODY].values)
+        for body in _subsample(_read_fields(sample, [_BODY], scope)[_BODY].values)
     ]
-    found = Counter(path for body in bodies for path in paths_of_value(body, _MOST_PATHS))
+    found = Counter(path for body in bodies for path in paths_of_value(body, _MAX_PATHS))
     paths = []
-    for path, _ in found.most_common(_MOST_PATHS):
-        with suppress(ValueError):
-            paths += [] if each and _before_index(path) == each else [check_path(path)]
+    for path, _ in found.most_common(_MAX_PATHS):
+        if not each or _before_index(path) != each:
+            with suppress(ValueError):  # Some keys cannot be written as a path.
+                paths.append(check_path(path))
     fields = _read_fields(sample, paths, each)
     return {field.path: field for field in map(_unwrapped, fields.values()) if field.values}
 
 
-def _thinned(values: list[Any]) -> list[Any]:
+def _subsample(values: list[Any]) -> list[Any]:
     return values[:: 1 + len(values) // _SEARCHED_MESSAGES]
 
 
@@ -194,14 +212,16 @@ def _unread_items(sample: TopicSample, paths: Mapping[str, str]) -> UnreadItems 
             continue  # Each place in the list has a role of its own.
         rest = parse_path(path[index.end() :].removeprefix(".") or _BODY)
         lists = map(opened, _read_fields(sample, [list_path], sample.fields.each)[list_path].given)
-        having = [
+        with_field = [
             [item for item in each if pick(item, rest) is not MISSING] for each in lists if type(each) is list
         ]
-        if any(len(items) > 1 for items in having):
-            keys = {key for items in having for item in items if isinstance(item, dict) for key in item}
-            values = [[pick(item, rest) for item in items] for items in having]
+        if any(len(items) > 1 for items in with_field):
+            keys = {key for items in with_field for item in items if isinstance(item, dict) for key in item}
+            values = [[pick(item, rest) for item in items] for items in with_field]
             are_events = _are_events(side, paths.get("truth"), keys, values)
-            return UnreadItems(path, list_path, sum(map(bool, having)), sum(map(len, having)), are_events)
+            return UnreadItems(
+                path, list_path, sum(map(bool, with_field)), sum(map(len, with_field)), are_events
+            )
     return None
 
 
@@ -210,11 +230,10 @@ def _are_events(side: str, truth_path: str | None, keys: Collection[str], lists:
     has_ids = any(is_usual_name("id", key) for key in keys)
     if side == "truth":
         return has_ids or not keys
-    if {"name", "data"} <= set(keys):
+    if {"name", "data"} <= set(keys):  # The output tensors of KServe and Triton.
         return False
-    if any(
-        len(set(map(str, values))) < len(values) or isinstance(values[0], list) for values in lists if values
-    ):
+    # A ranking never repeats a label, and holds no vector of scores.
+    if any(len(set(map(str, each))) < len(each) or isinstance(each[0], list) for each in lists if each):
         return True
     if truth_path:
         return _INDEX.search(truth_path) is not None
@@ -240,17 +259,10 @@ def _before_index(path: str) -> str | None:
     return (found := _INDEX.search(path)) and (path[: found.start()] or _BODY)
 
 
-def _holds_confidences(prediction: SampledField | None, config: Config, labels: LabelSet | None) -> bool:
-    if not prediction or any(model.decision for model in config.models.values()):
-        return False
-    has_fractions = any(type(value) is float and not value.is_integer() for value in prediction.given)
-    return has_fractions and not _holds_labels(prediction, labels)
-
-
 def _guess(
     found: Mapping[str, SampledField], mapping: Fields, unfilled: Collection[str], labels: LabelSet | None
 ) -> Guesses:
-    """`unfilled` has the roles whose mapped path no message has."""
+    """Guesses a field for each role in `unfilled`: by its name first, and then by elimination."""
     taken = {path for role, path in mapping if role not in unfilled and isinstance(path, str)}
     free = [each for each in found.values() if each.path not in taken and each.given]
     with_labels = [each.path for each in free if _holds_labels(each, labels)]
@@ -291,8 +303,7 @@ def _holds_scores(candidate: SampledField, labels: LabelSet | None) -> bool:
 
 def _holds_labels(candidate: SampledField, labels: LabelSet | None) -> bool:
     if labels is None:
-        has_fractions = any(type(value) is float and not value.is_integer() for value in candidate.given)
-        return bool(candidate.spellings) and not has_fractions
+        return bool(candidate.spellings) and not candidate.has_fractions
     matching = sum(times for text, times in candidate.spellings.items() if labels.index(text) < len(labels))
     return 2 * matching > len(candidate.given)
 

@@ -5,16 +5,16 @@ All else is a warning: some bad messages and some stray labels are normal, and a
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from monitor.check.mapping import TopicReview, review_topic
 from monitor.check.sample import TopicSample, take_samples
-from monitor.config.schema import HTTP_TOPIC, Config
+from monitor.config.schema import HTTP_TOPIC, NO_LABELS, Config
 from monitor.core.batch import DEFAULT_MODEL, Batch, LabelValue
 from monitor.core.columns import Coded
 from monitor.core.counts import count_outcomes
@@ -31,8 +31,7 @@ from monitor.evaluation.results import Finding
 from monitor.present.metrics.cardinality import estimate_series
 from monitor.sources.guessing import SIDES
 
-_MOST_SUGGESTED = 100  # Labels, or aliases.
-_NO_LABELS = "no labels are declared; give --labels A,B,C, or `models` in the config"
+_MAX_SUGGESTED = 100  # Labels, or aliases.
 _COUNTS_AS = {"truth": "a false positive for the predicted class", "prediction": "a miss"}
 
 
@@ -73,39 +72,33 @@ class Review:
 
 
 def review(config: Config, now_ms: int, size: int, timeout_s: float) -> Review:
-    """It goes ahead without labels too, since a newcomer may be here to find out what they are."""
-    declared = [
-        spelling
-        for model in config.models.values()
-        for spellings in (model.labels, *model.aliases.values())
-        for spelling in spellings
-    ]
-    labels = None
-    if len(config.models) == 1:
-        labels = next(iter(config.models.values())).label_set()
-    elif declared:
-        labels = LabelSet(dict.fromkeys(declared))
-    else:
+    """It runs without labels too, since a newcomer may be here to find out what they are."""
+    labels = _declared_labels(config)
+    if not labels:  # The decoder needs a model, so this one has a label that no message holds.
         config = config.model_copy(update={"models": {ANY_MODEL: ModelSettings(labels=["\0"])}})
     samples = take_samples(config, now_ms, size, timeout_s)
     topics = [review_topic(config, sample, labels) for sample in samples]
     batches = dict(_by_model(config, samples)) if labels else {}
     models = _sampled_models(config, batches) if labels else []
 
-    problems = [problem for topic in topics for problem in _of_topic(config, topic, now_ms)]
+    problems = [problem for topic in topics for problem in _topic_problems(config, topic, now_ms)]
     if not any(sample.size for sample in samples) and config.required_source().topics != [HTTP_TOPIC]:
         problems.append(Problem(True, "there is no message to check; try again once the source has some"))
-    if (unnamed := len(batches.keys() - config.models.keys())) > MAX_UNNAMED_MODELS:
-        text = (
-            f"{unnamed:,} models are not configured by name, and those past {MAX_UNNAMED_MODELS} are pooled"
-        )
-        problems.append(Problem(False, f"{text}; check fields.model"))
-    problems += _of_pairing(config, topics)
-    problems += [problem for model in models for problem in _of_model(model)]
-    problems += _of_all_models(models, config.server.max_series) if labels else [Problem(True, _NO_LABELS)]
+    problems += _pairing_problems(config, topics)
+    problems += [problem for model in models for problem in _model_problems(model)]
+    problems += _fleet_problems(config, models, batches.keys()) if labels else [Problem(True, NO_LABELS)]
     problems.sort(key=lambda problem: not problem.is_fault)
     suggestion = _suggested_fields(topics) | _suggested_models(config, topics, models)
     return Review(topics, models, problems, suggestion, config.server.max_series)
+
+
+def _declared_labels(config: Config) -> LabelSet | None:
+    """Of all models, with their aliases."""
+    models = list(config.models.values())
+    if len(models) <= 1:
+        return models[0].label_set() if models else None
+    spellings = (each for model in models for each in chain(model.labels, *model.aliases.values()))
+    return LabelSet(dict.fromkeys(spellings))
 
 
 def _sampled_models(config: Config, batches: Mapping[str, Batch]) -> list[SampledModel]:
@@ -139,10 +132,7 @@ def _sampled_model(config: Config, name: str, batch: Batch | None) -> SampledMod
     key = name if name in config.models else ANY_MODEL
     settings = config.models[key]
     matcher = settings.matcher()
-    sides = {
-        side: _sampled_side(matcher, getattr(batch, side).to_list() if batch else [])
-        for side in ("truth", "prediction")
-    }
+    sides = {side: _sampled_side(matcher, getattr(batch, side).to_list() if batch else []) for side in SIDES}
     predicted = batch[batch.prediction.lookup(lambda value: value is not None, bool)] if batch else None
     versions = sorted(predicted.version.compact().values) if predicted else []
     segment_values = {
@@ -183,7 +173,7 @@ def _sampled_side(matcher: Matcher, values: list[LabelValue]) -> SampledSide:
     return SampledSide(given.total(), Undeclared(events, tuple(text for text, _ in spellings.most_common())))
 
 
-def _of_topic(config: Config, topic: TopicReview, now_ms: int) -> Iterator[Problem]:
+def _topic_problems(config: Config, topic: TopicReview, now_ms: int) -> Iterator[Problem]:
     sample, name = topic.sample, topic.sample.topic
     if not sample.size:
         yield Problem(False, f"{name} has no messages, so its mapping is untested")
@@ -196,11 +186,13 @@ def _of_topic(config: Config, topic: TopicReview, now_ms: int) -> Iterator[Probl
         yield Problem(len(rejects) > sample.accepted, text)
     if not config.schema_registry and any((reject.value or b"").startswith(b"\0") for reject in rejects):
         yield Problem(False, "a message that begins with byte 0 has a schema id; set schema_registry.url")
-    yield from _of_unread_items(topic)
-    yield from (Problem(False, text) for text in (*_of_mapping(topic), *_of_times(config, topic, now_ms)))
+    yield from _unread_item_problems(topic)
+    yield from (
+        Problem(False, text) for text in (*_mapping_warnings(topic), *_time_warnings(config, topic, now_ms))
+    )
 
 
-def _of_pairing(config: Config, topics: Sequence[TopicReview]) -> Iterator[Problem]:
+def _pairing_problems(config: Config, topics: Sequence[TopicReview]) -> Iterator[Problem]:
     truths, predictions = ({key for topic in topics for key in _ids_with(side, topic)} for side in SIDES)
     if predictions and not truths:
         is_unmapped = not config.joins and all("truth" in t.mapped and not t.has("truth") for t in topics)
@@ -216,7 +208,7 @@ def _of_pairing(config: Config, topics: Sequence[TopicReview]) -> Iterator[Probl
         )
 
 
-def _of_model(model: SampledModel) -> Iterator[Problem]:
+def _model_problems(model: SampledModel) -> Iterator[Problem]:
     key, settings = f"models.{model.key}", model.settings
     labels = "the labels" if model.key == ANY_MODEL else f"{key}.labels"
     for side, seen in model.sides.items():
@@ -228,20 +220,25 @@ def _of_model(model: SampledModel) -> Iterator[Problem]:
                 f"Each counts as {_COUNTS_AS[side]}. If they are classes, add them to {labels}",
             )
     yield from (Problem(False, f'model "{model.name}": {finding.text}') for finding in model.findings)
-    capped = Counter({("max_versions", "versions"): len(model.versions) - settings.max_versions})
-    for path, values in model.segment_values.items():
-        capped["max_segment_values", f'values of "{path}"'] = values - settings.max_segment_values
-    for (cap, what), over in (+capped).items():
-        yield Problem(
-            False, f'model "{model.name}" has {over:,} more {what} than {key}.{cap}; those are pooled'
+    counts = [("versions", len(model.versions), "max_versions")]
+    counts += [(f'values of "{path}"', n, "max_segment_values") for path, n in model.segment_values.items()]
+    for what, count, cap in counts:
+        if (over := count - getattr(settings, cap)) > 0:
+            text = f'model "{model.name}" has {over:,} more {what} than {key}.{cap}; those are pooled'
+            yield Problem(False, text)
+
+
+def _fleet_problems(config: Config, models: Sequence[SampledModel], seen: Set[str]) -> Iterator[Problem]:
+    if (unnamed := len(seen - config.models.keys())) > MAX_UNNAMED_MODELS:
+        text = (
+            f"{unnamed:,} models are not configured by name, and those past {MAX_UNNAMED_MODELS} are pooled"
         )
-
-
-def _of_all_models(models: Sequence[SampledModel], max_series: int) -> Iterator[Problem]:
+        yield Problem(False, f"{text}; check fields.model")
     silent = [model.name for model in models if not model.messages]
     if 0 < len(silent) < len(models):
         yield Problem(False, f"no sampled message is of model {listed(silent, quoted)}")
-    if (series := sum(model.series for model in models)) > max_series:
+    series, max_series = sum(model.series for model in models), config.server.max_series
+    if series > max_series:
         yield Problem(
             True,
             f"the models have about {series:,} series, but a scrape holds at most {max_series:,} "
@@ -255,7 +252,7 @@ def _ids_with(side: str, topic: TopicReview) -> Iterator[str]:
         yield from compress(topic.sample.ids, getattr(batch, side).lookup(has_truth, bool))
 
 
-def _of_unread_items(topic: TopicReview) -> Iterator[Problem]:
+def _unread_item_problems(topic: TopicReview) -> Iterator[Problem]:
     if not (unread := topic.unread):
         return
     share = f'"{unread.path}" reads {unread.read:,} of the {unread.items:,} items in "{unread.list_path}"'
@@ -269,13 +266,12 @@ def _of_unread_items(topic: TopicReview) -> Iterator[Problem]:
         yield Problem(True, f"{share}, and drops the other events; name that list in fields.each")
 
 
-def _of_mapping(topic: TopicReview) -> Iterator[str]:
+def _mapping_warnings(topic: TopicReview) -> Iterator[str]:
     name, guessed = topic.sample.topic, topic.guesses.fields
     if topic.guesses.undecided:
         yield (
             f"{name} has labels in {', '.join(map(quoted, topic.guesses.undecided[:8]))}, "
-            "but their names do not say which "
-            "side they are; set fields.truth and fields.prediction"
+            "but their names do not say which side they are; set fields.truth and fields.prediction"
         )
     if "id" in topic.mapped and not topic.has("id") and "id" not in guessed:
         yield 'an id outside the body is mapped as fields.id: "@key" or "@header.NAME"'
@@ -289,7 +285,7 @@ def _of_mapping(topic: TopicReview) -> Iterator[str]:
             yield f'no sampled message of {name} has "{field.path}"{hint}'
 
 
-def _of_times(config: Config, topic: TopicReview, now_ms: int) -> Iterator[str]:
+def _time_warnings(config: Config, topic: TopicReview, now_ms: int) -> Iterator[str]:
     sample = topic.sample
     for cause, messages in sample.replaced_times.items():
         time = "in the future" if cause == "future" else "missing or unreadable"
@@ -321,7 +317,7 @@ def _suggested_models(
             added[key]["decision"] = {"threshold": 0.5} if settings.multi_label else "argmax"
     for key, settings in config.models.items():
         sides = [side for model in models if model.key == key for side in model.sides.values()]
-        values = dict.fromkeys(text for side in sides for text in side.undeclared.examples[:_MOST_SUGGESTED])
+        values = dict.fromkeys(text for side in sides for text in side.undeclared.examples[:_MAX_SUGGESTED])
         if aliases := suggest_aliases(values, settings.labels):
             added[key]["aliases"] = {
                 label: [*settings.aliases.get(label, ()), *new] for label, new in aliases.items()
@@ -336,4 +332,4 @@ def _labels_seen(topics: Sequence[TopicReview]) -> list[str]:
         labels = infer_labels([(truths, predictions)]).labels
     except InputError:  # They do not look like labels.
         return []
-    return labels if len(labels) <= _MOST_SUGGESTED else []
+    return labels if len(labels) <= _MAX_SUGGESTED else []

@@ -18,10 +18,10 @@ from monitor.sources.messages import Messages, Partition, Source
 from monitor.sources.opening import open_source
 from monitor.sources.registry import Registry
 
-MOST_MESSAGES = 200_000
-MOST_BYTES = 128 * 2**20
+MAX_MESSAGES = 200_000
+MAX_BYTES = 128 * 2**20
 _POLL_S = 0.1
-_MENDING_S = 1.0  # A new topic or a change of leader is a problem for a moment.
+_GRACE_S = 1.0  # A new topic or a change of leader is a problem for a moment.
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,14 @@ def take_samples(config: Config, now_ms: int, size: int, timeout_s: float) -> li
     polled = defaultdict(list)
     with closing(open_source(config, now_ms, tail=size)) as source:
         decoder = Decoder(config, live=source.live)
-        read = _read(source, size, timeout_s, waits_for_more=may_be_pipe)
+        read = _read(source, size, timeout_s, may_be_pipe=may_be_pipe)
         read_bytes = 0
         for messages, rejects in chain.from_iterable(
             registry.unwrap_chunks(each) if registry else [(each, [])] for each in read
         ):
             polled[settings.topic_of(messages.topic)].append((messages, rejects))
             read_bytes += sum(map(len, filter(None, messages.values)))
-            if read_bytes >= MOST_BYTES:
+            if read_bytes >= MAX_BYTES:
                 break
 
     samples = []
@@ -91,9 +91,10 @@ def take_samples(config: Config, now_ms: int, size: int, timeout_s: float) -> li
     return samples
 
 
-def _read(source: Source, size: int, timeout_s: float, *, waits_for_more: bool) -> Iterator[Messages]:
+def _read(source: Source, size: int, timeout_s: float, *, may_be_pipe: bool) -> Iterator[Messages]:
+    """A pipe looks caught up whenever its writer pauses, so it is read until it ends or has given enough."""
     deadline_s = time.monotonic() + timeout_s
-    connecting, untroubled_s = source.status().problem, time.monotonic()
+    connecting, healthy_at_s = source.status().problem, time.monotonic()
     read: Counter[Partition] = Counter()
     while True:
         for messages in source.poll(_POLL_S):
@@ -101,15 +102,15 @@ def _read(source: Source, size: int, timeout_s: float, *, waits_for_more: bool) 
             yield messages
         status, now_s = source.status(), time.monotonic()
         if status.problem in (None, connecting):
-            untroubled_s = now_s
-        if status.problem and (now_s > deadline_s or now_s > untroubled_s + _MENDING_S):
+            healthy_at_s = now_s
+        if status.problem and (now_s > deadline_s or now_s > healthy_at_s + _GRACE_S):
             raise InputError(status.problem)
 
         full = {partition for partition, messages in read.items() if messages >= size}
         source.hold(full)
-        drained = {key for key, each in status.partitions.items() if each.caught_up and not waits_for_more}
+        drained = {key for key, each in status.partitions.items() if each.caught_up and not may_be_pipe}
         has_all = status.finished or (status.up and status.partitions.keys() <= full | drained)
-        if has_all or read.total() >= MOST_MESSAGES:
+        if has_all or read.total() >= MAX_MESSAGES:
             return
         if now_s > deadline_s:
             if not read:

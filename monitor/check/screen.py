@@ -14,15 +14,15 @@ from monitor.check.mapping import SampledField, TopicReview
 from monitor.check.review import Review
 from monitor.core.text import counted, listed, printable, quoted, shortened
 
-_MOST_FIELDS = 30
-_MOST_VALUES = 4
+_MAX_FIELDS = 30
+_MAX_VALUES = 4
 _VALUE_LENGTH = 24
 _ALWAYS_SHOWN = {"truth", "prediction", "model", "version", "id"}
 
 
 def screen(review: Review) -> Iterator[RenderableType]:
     for topic in review.topics:
-        yield from _topic(topic, is_lost=not review.passed)
+        yield from _topic(topic, with_unmapped=not review.passed)
     if review.models:
         yield from _models(review)
     for is_fault, text in review.problems:
@@ -39,7 +39,7 @@ def screen(review: Review) -> Iterator[RenderableType]:
         yield Text("Passed.", "bold green")
 
 
-def _topic(topic: TopicReview, *, is_lost: bool) -> Iterator[RenderableType]:
+def _topic(topic: TopicReview, *, with_unmapped: bool) -> Iterator[RenderableType]:
     sample = topic.sample
     results = {"accepted": sample.accepted, "rejected": len(sample.rejects), "filtered": sample.filtered}
     counts = "".join(f", {messages:,} {result}" for result, messages in results.items() if messages)
@@ -52,10 +52,10 @@ def _topic(topic: TopicReview, *, is_lost: bool) -> Iterator[RenderableType]:
         ("maps to", "field", "found in", "values"),
         [(role.split()[0], *_field_cells(field, sample.size)) for role, field in shown.items()],
     )
-    if is_lost and topic.unmapped:
+    if with_unmapped and topic.unmapped:
         rows = [_field_cells(field, sample.size) for field in topic.unmapped]
-        more = [(f"and {len(rows) - _MOST_FIELDS} more", "", "")] if rows[_MOST_FIELDS:] else []
-        yield _table(("other field", "found in", "values"), rows[:_MOST_FIELDS] + more)
+        more = [(f"and {len(rows) - _MAX_FIELDS} more", "", "")] if rows[_MAX_FIELDS:] else []
+        yield _table(("other field", "found in", "values"), rows[:_MAX_FIELDS] + more)
     if sample.rejects:
         first = {reject.reason: reject for reject in reversed(sample.rejects)}
         examples = []
@@ -86,11 +86,11 @@ def _models(review: Review) -> Iterator[RenderableType]:
 
 def _field_cells(field: SampledField, messages: int) -> tuple[str, str, str]:
     spellings = Counter(msgspec.json.encode(value).decode() for value in field.values)
-    commonest = spellings.most_common(_MOST_VALUES if field.spellings else 1)
+    commonest = spellings.most_common(_MAX_VALUES if field.spellings else 1)
     values = ", ".join(shortened(text, _VALUE_LENGTH) for text, _ in commonest)
     more = f" and {len(spellings) - len(commonest):,} more" if len(spellings) > len(commonest) else ""
     share = len(field.values) / messages
-    found = f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"  # Only none and all round so.
+    found = f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"  # 0% and 100% are exact.
     return field.path, found, values + more
 
 

@@ -17,7 +17,7 @@ def demo(listen: options.Listen = None) -> None:
 
     from monitor.config.load import validate_config
     from monitor.demo.screen import screen
-    from monitor.demo.traffic import EVENTS_PER_S, TOPIC, Traffic
+    from monitor.demo.traffic import EVENTS_PER_S, TOPIC, DemoSource
     from monitor.demo.upgrade import LABELS, MODEL
     from monitor.present.web.server import serve
     from monitor.runtime.pipeline import Pipeline
@@ -30,7 +30,7 @@ def demo(listen: options.Listen = None) -> None:
         "server": {"listen": listen} if listen else {},
     }
     config = validate_config(given, origin="the options")
-    service = Service(lambda now_ms: Pipeline(config, now_ms, source=Traffic(wall_ms)))
+    service = Service(lambda now_ms: Pipeline(config, now_ms, source=DemoSource(wall_ms)))
     console = Console(highlight=False)
     with serve(config.server, lambda: service.snapshot) as url, ThreadPoolExecutor(1) as background:
         console.print(f"A classifier makes {EVENTS_PER_S} predictions a second. Class C is 1% of them.")

@@ -70,9 +70,7 @@ class Fields(Settings):
     time_format: str | None = None  # As for `strptime`.
     correct: FieldPath | None = None  # Whether the prediction was right, for a message with no truth.
     confidence: FieldPath | None = None
-    each: FieldPath | None = (
-        None  # A list of events. Other paths are looked up in the item, then in the message.
-    )
+    each: FieldPath | None = None  # A list of events. Paths are tried in the item, then in the message.
     missing: Annotated[list[Name], BeforeValidator(one_or_several)] = []  # Values that stand for null.
     only: dict[FieldPath, Annotated[list[str], BeforeValidator(one_or_several)]] = {}  # Others are filtered.
 

@@ -32,7 +32,7 @@ def load_config(
     state: Path | None = None,
 ) -> Config:
     """The keywords are the command line's flags."""
-    given = _merged(_anchored(read_yaml(path), path.parent) if path else {}, _from_environment())
+    given = _merged(_resolve_paths(read_yaml(path), path.parent) if path else {}, _from_environment())
     if given.get("join", {}) is None:
         raise ConfigError(f"in {path}: join is empty; write `join: {{horizon: 7d}}`, or remove it")
     if counts_topic:  # Workers share the config, and have applied its mapping already.
@@ -41,9 +41,10 @@ def load_config(
         given["fields"] = {"confidence": "confidence"} if has_confidence else {}
         topics = [counts_topic]
     source = given["source"] if isinstance(given.get("source"), dict) else {}
-    for kind, is_flagged, other in (("file", files, "kafka"), ("kafka", brokers or topics, "file")):
-        if is_flagged and kind not in source and not (files and (brokers or topics)):
-            source.pop(other, None)  # As when a config for Kafka is tried on a file.
+    if bool(files) != bool(brokers or topics):  # As when a config for Kafka is tried on a file.
+        flagged, other = ("file", "kafka") if files else ("kafka", "file")
+        if flagged not in source:
+            source.pop(other, None)
     flags = {
         "source": {
             "kafka": {"brokers": brokers, "topics": topics},
@@ -106,12 +107,12 @@ class _TextEnvironment(EnvSettingsSource):
         return json.loads(value) if value.startswith(("[", "{")) else value
 
 
-def _anchored(given: Any, folder: Path, key: str = "") -> Any:
+def _resolve_paths(given: Any, folder: Path, key: str = "") -> Any:
     """A path in the file is relative to the file, wherever the command is run."""
     if isinstance(given, dict):
-        return {name: _anchored(value, folder, f"{key}.{name}") for name, value in given.items()}
+        return {name: _resolve_paths(value, folder, f"{key}.{name}") for name, value in given.items()}
     if isinstance(given, list):
-        return [_anchored(value, folder, key) for value in given]
+        return [_resolve_paths(value, folder, key) for value in given]
     steps = key.split(".")[1:]
     is_baseline = (
         steps[0] == "models" and steps[-1] == "baseline" and not str(given).replace(".", "", 1).isdigit()

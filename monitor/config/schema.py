@@ -19,6 +19,7 @@ from monitor.core.settings import Settings
 
 STANDARD_INPUT = Path("-")
 HTTP_TOPIC = "http"
+NO_LABELS = "no labels are declared; give --labels A,B,C, or `models` in the config"
 
 
 def _check_duration(text: str) -> str:
@@ -139,7 +140,7 @@ class Config(Settings):
                 "there is nothing to read; give --brokers and --topic, --file, --http, or --config"
             )
         if not self.models:
-            raise ConfigError("no labels are declared; give --labels A,B,C, or `models` in the config")
+            raise ConfigError(NO_LABELS)
         for name, model in self.models.items():
             if model.default_truth is not None and not (self.join or self.reads_counts):
                 raise ConfigError(

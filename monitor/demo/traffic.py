@@ -15,7 +15,7 @@ _HISTORY_S = 300
 _UNTIL_UPGRADE_S = 5
 
 
-class Traffic(Source):
+class DemoSource(Source):
     def __init__(self, clock_ms: Callable[[], int]) -> None:
         self._clock_ms = clock_ms
         self._first_ms = clock_ms() - 1000 * _HISTORY_S

@@ -19,7 +19,7 @@ from monitor.engine.verdict import VersionVerdict
 from monitor.evaluation.findings import describe_undeclared
 
 BEHIND_S = 60
-FEWEST_EVENTS = 5  # A share of fewer is no news.
+MIN_EVENTS = 5  # No share is reported on fewer.
 REJECTED_SHARE, REJECTED_SPAN_S = 0.01, 900
 LATE_SHARE, LATE_SPANS_S = 0.5, (120, 3_600)  # The longer span is for thin traffic.
 UNDECLARED_SHARE = 0.001
@@ -28,9 +28,9 @@ LABEL_PAUSES, LABEL_PAUSE_MEMORY_S = 2, 8 * 86_400
 UNSEEN_GAPS, UNSEEN_S = 20, 86_400
 
 _SAMPLE_EVERY_MS = 10_000
-_BRIEF_BACKLOG_MS = 10_000  # A live source has a backlog now and then, which is no news.
+_BRIEF_BACKLOG_MS = 10_000  # A live source has a backlog now and then, which is normal.
 _BRIEF_PAUSE_S = 60
-_UNLABELLED_END = 0.1  # Of the time that a file spans.
+_UNLABELLED_END = 0.1  # The share of a replay's time, at its end, that may have no truths.
 
 Counters = Counter[tuple[str, ...]]
 
@@ -146,14 +146,14 @@ def of_monitor(snapshot: Snapshot, history: CounterHistory) -> Iterator[Blindnes
     recent = history.increase(snapshot, REJECTED_SPAN_S)
     for reason in Reason:
         count, total = recent["messages", Result.REJECTED, reason], recent["messages",]
-        if reason != Reason.TOMBSTONE and _is_news(count, total, REJECTED_SHARE):
+        if reason != Reason.TOMBSTONE and _exceeds(count, total, REJECTED_SHARE):
             cause = (
                 f"{count:,} of {counted(total, 'message')} in the last {describe_duration(REJECTED_SPAN_S)}, "
                 f"for {reason}; `recall-monitor rejects` shows them"
             )
             yield Blindness("RecallMonitorRejectingMessages", "warn", "Messages are being rejected", cause)
     spans = (history.increase(snapshot, span_s) for span_s in LATE_SPANS_S)
-    if any(_is_news(each["late",], each["messages",], LATE_SHARE) for each in spans):
+    if any(_exceeds(each["late",], each["messages",], LATE_SHARE) for each in spans):
         cause = "they are in no score below; a producer's clock or the time field may be wrong"
         yield Blindness("RecallMonitorLateEvents", "warn", "Most events are too old for every window", cause)
     for (kind, *why), count in history.increase(snapshot, HOUR_S).items():
@@ -182,7 +182,7 @@ def _of_model(
 
     for side, seen in model.undeclared.items():
         events = hour["undeclared", model.name, side]
-        if events and _is_news(events, _predictions_in_an_hour(model), UNDECLARED_SHARE):
+        if events and _exceeds(events, _predictions_in_an_hour(model), UNDECLARED_SHARE):
             sentence = describe_undeclared(side, replace(seen, events=events), model.settings.labels)
             headline = "Some labels are not declared"
             yield Blindness("ClassifierUndeclaredLabels", "warn", headline, f"in the last hour, {sentence}")
@@ -215,21 +215,20 @@ def _of_model(
 
 def of_replay(model: ModelSnapshot, snapshot: Snapshot, start_ms: int) -> Iterator[Blindness]:
     """A replay has no history of counters, so it is judged on its totals and on how it ends."""
-    quiet = (snapshot.now_ms - (model.last_labelled_ms or snapshot.now_ms)) / max(
-        snapshot.now_ms - start_ms, 1
-    )
+    now_ms = snapshot.now_ms
+    quiet = (now_ms - (model.last_labelled_ms or now_ms)) / max(now_ms - start_ms, 1)
     if quiet > _UNLABELLED_END:
         cause = f"the last {quiet:.0%} of the input has none, so a drop there could not be seen"
         yield Blindness("ClassifierNoLabels", "warn", "The truths stop", cause)
     messages = sum(snapshot.health.messages.values())
     for side, seen in model.undeclared.items():
-        if _is_news(seen.events, messages, UNDECLARED_SHARE):
+        if _exceeds(seen.events, messages, UNDECLARED_SHARE):
             sentence = describe_undeclared(side, seen, model.settings.labels)
             yield Blindness("ClassifierUndeclaredLabels", "warn", "Some labels are not declared", sentence)
 
 
-def _is_news(count: int, total: float, share: float) -> bool:
-    return count >= FEWEST_EVENTS and count > share * total
+def _exceeds(count: int, total: float, share: float) -> bool:
+    return count >= MIN_EVENTS and count > share * total
 
 
 def _predictions_in_an_hour(model: ModelSnapshot) -> int:

@@ -22,7 +22,7 @@ from monitor.present.reports import (
     worst_changes_first,
 )
 
-MOST_CLASSES = 50  # With more, only `SHOWN_CLASSES` are printed unless all are asked for.
+MAX_CLASSES = 50  # With more, only `SHOWN_CLASSES` are printed unless all are asked for.
 SHOWN_CLASSES = 20
 _LONGEST_NAME = 60
 _PIPE_WIDTH = 10_000  # So that a line stays one line for grep.
@@ -121,7 +121,7 @@ def _print_classes(out: Printer, report: Report, noun: str, all_classes: bool) -
 
     styles = {name: _COLOURS[tone] for name, (tone, _) in class_badges(report).items() if tone != "unknown"}
     names = report.labels
-    is_cut = len(names) > MOST_CLASSES and not all_classes
+    is_cut = len(names) > MAX_CLASSES and not all_classes
     if is_cut:
         names = _weakest_first(report)[:SHOWN_CLASSES]
     beta = [f"F{report.beta:g}"] if report.beta else []
@@ -220,7 +220,7 @@ def print_comparison(comparison: Comparison, *, all_classes: bool = False) -> No
 
 def _print_changes(out: Printer, comparison: Comparison, noun: str, all_classes: bool) -> None:
     classes = comparison.classes
-    is_cut = len(classes) > MOST_CLASSES and not all_classes
+    is_cut = len(classes) > MAX_CLASSES and not all_classes
     names = worst_changes_first(comparison)[:SHOWN_CLASSES] if is_cut else list(classes)
     rows = [_change_row(name, classes[name]) for name in names]
     out.table([noun, "status", "recall", "change, 95%", "precision", "support"], rows, names=2)

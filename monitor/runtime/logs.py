@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from monitor.core.durations import describe_duration
+from monitor.core.durations import describe_duration, parse_duration_s
 from monitor.core.health import Health, Reason
 from monitor.core.streams import OVERFLOW
 from monitor.core.text import counted, utc
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _FAR_BEHIND_S = 300
 _PROGRESS_EVERY_MS = 10_000
-_COVERAGE_EVERY_MS = 60_000  # Finding it out sums the longest window.
+_COVERAGE_EVERY_MS = 60_000  # Not more often, since it sums the longest window.
 _FIRST_REJECTS = 3
 _REJECT_EVERY_MS = 60_000
 
@@ -39,7 +39,7 @@ def describe_uneven_coverage(model: ModelSnapshot) -> str | None:
     """The sentence of `report`, if some predicted classes get so few truths that recall is unknown."""
     if not model.uneven_coverage:
         return None
-    scores = model.overall(max(model.counts.windows, key=lambda name: model.counts.windows[name].slot_ms))
+    scores = model.overall(max(model.counts.windows, key=parse_duration_s))
     plain = model.settings.scores(scores.counts)
     return next((finding.text for finding in coverage_findings(plain, model.settings)), None)
 
@@ -71,29 +71,29 @@ class RejectLog:
 
 class HealthLog:
     def __init__(self) -> None:
-        self._troubles: dict[str, str] = {}
-        self._said: set[str] = set()
+        self._problems: dict[str, str] = {}
+        self._logged_once: set[tuple[object, ...]] = set()
         self._progress_ms: int | None = None
         self._coverage_ms = 0
 
     def note(self, snapshot: Snapshot) -> None:
-        """A trouble is logged when it begins, changes or ends. What is odd in the data is logged once."""
-        troubles = dict(_troubles(snapshot.health))
-        for subject, trouble in troubles.items():
-            if trouble != self._troubles.get(subject):
-                log.warning("%s: %s", subject, trouble)
-        for subject in self._troubles.keys() - troubles.keys():
+        """A problem is logged when it begins, changes or ends. What is odd in the data is logged once."""
+        problems = dict(_problems(snapshot.health))
+        for subject, problem in problems.items():
+            if problem != self._problems.get(subject):
+                log.warning("%s: %s", subject, problem)
+        for subject in self._problems.keys() - problems.keys():
             log.info("%s: working again", subject)
-        self._troubles = troubles
+        self._problems = problems
 
         self._note_progress(snapshot)
         if snapshot.health.caught_up and self._is_first_time("caught up"):
             log.info("caught up with the source; messages so far: %d", sum(snapshot.health.messages.values()))
         for cause, events in snapshot.health.replaced_times.items():
-            if events and self._is_first_time(cause):
+            if events and self._is_first_time("times", cause):
                 log.warning("some events have %s times, which are replaced; check fields.time", cause)
         late = [window for window, events in snapshot.health.late_events.items() if events]
-        if late and self._is_first_time(f"late for {len(late)} windows"):
+        if late and self._is_first_time("late", len(late)):
             log.warning(
                 "events arrive too old to count in these windows: %s; check the producer's clock and "
                 "fields.time",
@@ -104,10 +104,9 @@ class HealthLog:
         if snapshot.health.caught_up and abs(snapshot.now_ms - self._coverage_ms) >= _COVERAGE_EVERY_MS:
             self._coverage_ms = snapshot.now_ms
             for model in snapshot.models:
-                if (said := describe_uneven_coverage(model)) and self._is_first_time(
-                    f"{model.name}\0coverage"
-                ):
-                    log.warning('model "%s": %s', model.name, said)
+                text = describe_uneven_coverage(model)
+                if text and self._is_first_time("coverage", model.name):
+                    log.warning('model "%s": %s', model.name, text)
 
     def _note_progress(self, snapshot: Snapshot) -> None:
         health = snapshot.health
@@ -122,24 +121,24 @@ class HealthLog:
 
     def _note_labels_and_limits(self, model: ModelSnapshot) -> None:
         for side, undeclared in model.undeclared.items():
-            if undeclared.examples and self._is_first_time(f"{model.name}\0{side}"):
+            if undeclared.examples and self._is_first_time("undeclared", model.name, side):
                 seen = describe_undeclared(side, undeclared, model.settings.labels)
                 log.warning('model "%s": %s', model.name, seen)
         for field, events in model.pooled_events.items():
-            if events and self._is_first_time(f"{model.name}\0\0{field}"):
+            if events and self._is_first_time("pooled", model.name, field):
                 log.warning(
                     'model "%s" has too many values of "%s", so the rest are pooled as %s; '
                     "raise max_versions or max_segment_values to tell them apart",
                     *(model.name, field, OVERFLOW),
                 )
 
-    def _is_first_time(self, subject: str) -> bool:
-        is_first = subject not in self._said
-        self._said.add(subject)
+    def _is_first_time(self, *subject: object) -> bool:
+        is_first = subject not in self._logged_once
+        self._logged_once.add(subject)
         return is_first
 
 
-def _troubles(health: Health) -> Iterator[tuple[str, str]]:
+def _problems(health: Health) -> Iterator[tuple[str, str]]:
     if health.source_problem:
         yield "source", health.source_problem
     if health.config_problem:
@@ -149,14 +148,10 @@ def _troubles(health: Health) -> Iterator[tuple[str, str]]:
     for each in health.partitions if health.source_up else ():
         if each.is_stalled:
             why = f", as {each.held_up}" if each.held_up else ""
-            alerts = (
-                "wait for it, as the rest would give a wrong recall"
-                if each.holds_alerts
-                else "go on without it"
-            )
-            yield (
-                f"{each.topic} partition {each.partition}",
-                f"no progress for a minute{why}; alerts {alerts}",
-            )
+            alerts = "go on without it"
+            if each.holds_alerts:
+                alerts = "wait for it, as the rest would give a wrong recall"
+            partition = f"{each.topic} partition {each.partition}"
+            yield partition, f"no progress for a minute{why}; alerts {alerts}"
     if health.ended:
         yield "input", "it has ended, so nothing more will be counted"

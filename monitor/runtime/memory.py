@@ -12,9 +12,9 @@ from monitor.core.model_settings import ModelSettings
 _CGROUP_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Peaks as measured, while saving and serving.
 _BASE_BYTES = 150 * 2**20
-_BYTES_A_MODEL = 100_000
-_BYTES_A_CLASS = 7_000  # In the whole model, and again in each segment value.
-_BYTES_A_STREAM = 1_500
+_BYTES_PER_MODEL = 100_000
+_BYTES_PER_CLASS = 7_000  # In the whole model, and again in each segment value.
+_BYTES_PER_STREAM = 1_500
 
 
 def check_memory(models: Mapping[str, ModelSettings]) -> None:
@@ -31,8 +31,8 @@ def check_memory(models: Mapping[str, ModelSettings]) -> None:
 
 def _bytes_of(settings: ModelSettings) -> int:
     scopes = 1 + len(settings.segments) * settings.max_segment_values
-    a_scope = _BYTES_A_CLASS * len(settings.labels) + _BYTES_A_STREAM * settings.max_versions
-    return _BYTES_A_MODEL + scopes * a_scope
+    per_scope = _BYTES_PER_CLASS * len(settings.labels) + _BYTES_PER_STREAM * settings.max_versions
+    return _BYTES_PER_MODEL + scopes * per_scope
 
 
 def _limit_bytes() -> float:

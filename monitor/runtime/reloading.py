@@ -16,8 +16,8 @@ from monitor.sources.opening import check_source_fits
 
 log = logging.getLogger(__name__)
 
-# A file must be the same at two looks. A half-written one could be valid, and drop a model with its state.
-_LOOK_EVERY_MS = 2_000
+# A file is reloaded only once two polls find it the same, since a half-written one could be valid.
+_POLL_INTERVAL_MS = 2_000
 
 
 class Reloader:
@@ -25,7 +25,7 @@ class Reloader:
         """`load` reads the file at `path`, and applies the flags and the environment."""
         self._load, self._path = load, path
         self._seen = self._loaded = self._content()
-        self._looked_ms = 0
+        self._polled_ms = 0
         self._is_asked = False
         self.config = load()
         self.config.required_source()
@@ -53,9 +53,9 @@ class Reloader:
         return True
 
     def _has_changed(self, now_ms: int) -> bool:
-        if abs(now_ms - self._looked_ms) < _LOOK_EVERY_MS:
+        if abs(now_ms - self._polled_ms) < _POLL_INTERVAL_MS:
             return False
-        before, self._seen, self._looked_ms = self._seen, self._content(), now_ms
+        before, self._seen, self._polled_ms = self._seen, self._content(), now_ms
         return before == self._seen != self._loaded
 
     def _content(self) -> bytes | None:

@@ -23,7 +23,7 @@ from monitor.sources.messages import Messages, Partition, PartitionStatus, Sourc
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 0.2
+_POLL_INTERVAL_S = 0.2
 _PACKED = "packed"  # The other keys of a dump are absolute paths.
 
 
@@ -41,7 +41,9 @@ class FileSource(Source):
             str(path): _open(path, follow, _position(path, paths, positions)) for path in of_lines
         }
         others = [path for path in paths if path not in of_lines]
-        self._folders = Folders(config, others, positions, follow=follow, but=set(map(identity, of_lines)))
+        self._folders = Folders(
+            config, others, positions, follow=follow, excluded=set(map(identity, of_lines))
+        )
         self._packed: tuple[int, Any] = -1, None
         self._behind = set(self._readers)
         self._held: set[str] = set()
@@ -52,7 +54,10 @@ class FileSource(Source):
             if reader.finished or topic in self._held:
                 continue
             lines = reader.read()
-            (self._behind.add if reader.has_more else self._behind.discard)(topic)
+            if reader.has_more:
+                self._behind.add(topic)
+            else:
+                self._behind.discard(topic)
             if lines and lines[0]:
                 polled.append(Messages.of_lines(topic, *lines))
         if self._folders.reading not in self._held and (messages := self._folders.read()):
@@ -100,11 +105,11 @@ class FileSource(Source):
         unfinished = [reader for reader in self._readers.values() if not reader.finished]
         pipes = [reader.descriptor for reader in unfinished if isinstance(reader, Pipe)]
         is_only_pipes = len(pipes) == len(unfinished) and self._folders.finished
-        select(pipes, [], [], timeout_s if is_only_pipes else min(timeout_s, _LOOK_EVERY_S))
+        select(pipes, [], [], timeout_s if is_only_pipes else min(timeout_s, _POLL_INTERVAL_S))
 
 
 def _position(path: Path, paths: Collection[Path], saved: Positions) -> Mapping[str, Any] | None:
-    """A file that has moved is offered the position saved under its name, and checks it against its bytes."""
+    """A moved file gets the position saved under its base name, and its reader verifies the checksum."""
     others = sorted(saved.keys() - set(map(identity, paths)), reverse=True)
     return saved.get(
         identity(path), next((saved[old] for old in others if Path(old).name == path.name), None)

@@ -1,6 +1,6 @@
 """Reads the files that patterns and folders hold, in order of name, and each line or row of them once.
 
-A position is sealed with a checksum of the bytes before it. So a file that has grown, or been renamed, moved
+A position has a checksum of the bytes before it, its `seal`. So a file that has grown, or been renamed, moved
 or copied over itself, goes on from where it was, and one with other content is read from its start.
 """
 
@@ -33,10 +33,10 @@ from monitor.sources.tables.files import matching_files
 log = logging.getLogger(__name__)
 
 MAX_FILES = 100_000
-_REMEMBERED_GONE = 10_000  # A file that is away for a while, as on a lost mount, must not count again.
+_MAX_MISSING_FILES = 10_000  # A file that is away for a while, as on a lost mount, must not count again.
 _SCAN_EVERY_S = 1.0
-_SCAN_SHARE = 0.05  # Of the time, the most that looking for files may take.
-# A file may be half written. It is taken as whole once it has stood still for this long.
+_SCAN_SHARE = 0.05  # The largest share of the time that scanning may take.
+# A file may be half written. It is taken as complete once it has not changed for this long.
 _SETTLED_S = 1.0
 _SETTLED_WITHOUT_NEWLINE_S = 10.0
 _LONGEST_WRITING_S = 600.0
@@ -68,15 +68,21 @@ def is_table(path: Path) -> bool:
 
 class Folders:
     def __init__(
-        self, config: Config, paths: Sequence[Path], saved: Positions, *, follow: bool, but: Collection[str]
+        self,
+        config: Config,
+        paths: Sequence[Path],
+        saved: Positions,
+        *,
+        follow: bool,
+        excluded: Collection[str],
     ) -> None:
-        """Without `follow`, only the files that are there now are read, and trouble is raised.
+        """Without `follow`, only the files that are there now are read, and errors are raised.
 
-        `but` are the identities of files that another reads.
+        `excluded` has the identities of the files that `FileSource` reads itself.
         """
-        self._config, self._paths, self._follow, self._but = config, paths, follow, but
-        self.closed = saved
-        self.changes = 0  # To `closed`.
+        self._config, self._paths, self._follow, self._excluded = config, paths, follow, excluded
+        self.closed = saved  # The positions of all files but the open one.
+        self.changes = 0  # How often `closed` has changed.
         self._file: _OpenFile | None = None
         self._queue: deque[Path] = deque()
         self._present: dict[str, tuple[Path, os.stat_result]] = {}  # By identity.
@@ -97,7 +103,7 @@ class Folders:
 
     @property
     def has_unopened(self) -> bool:
-        """Just after a start, those that have yet to settle count too: they came while nobody was reading."""
+        """Just after a start, files that may be incomplete count too, since they may hold a backlog."""
         is_starting = time.monotonic() - self._started_s < 2 * _SETTLED_WITHOUT_NEWLINE_S
         return bool(self._queue or (is_starting and self._writing_since_s))
 
@@ -121,7 +127,7 @@ class Folders:
         except InputError as error:
             self._fail(file.path, error)
         if messages is None:
-            self._put_aside()
+            self._next_file()
         return messages
 
     def reconfigure(self, config: Config) -> None:
@@ -129,7 +135,7 @@ class Folders:
         self._config, self._failures = config, {}
         if self._file:
             self._queue.appendleft(self._file.path)
-            self._put_aside()
+            self._next_file()
 
     def dump(self) -> Positions:
         """Of the open file."""
@@ -140,7 +146,7 @@ class Folders:
             self._file.close()
         self._file = None
 
-    def _put_aside(self) -> None:
+    def _next_file(self) -> None:
         self.closed.update(self.dump())
         self.changes += 1
         self.close()
@@ -157,7 +163,7 @@ class Folders:
                     raise
                 self._scan_problem = str(error)
         self._follow_moves(is_first=is_first)
-        for name in [name for name in self.closed if name not in self._present][:-_REMEMBERED_GONE]:
+        for name in [name for name in self.closed if name not in self._present][:-_MAX_MISSING_FILES]:
             del self.closed[name]
         self._failures = {
             name: failure
@@ -178,25 +184,27 @@ class Folders:
         self._scan_due_s = began_s + max(_SCAN_EVERY_S, (time.monotonic() - began_s) / _SCAN_SHARE)
 
     def _follow_moves(self, *, is_first: bool) -> None:
-        """Offers a file the position that it had under another path. Its seal decides when it is opened."""
+        """Gives a moved file the position of its old path. The checksum is verified when it is opened."""
         inodes = {name: stat.st_ino for name, (_, stat) in self._present.items()}
-        left = {
+        vacated = {
             name: position
             for name, position in self.closed.items()
-            if position and inodes.get(name) != position["inode"] and name not in self._but
+            if position and inodes.get(name) != position["inode"] and name not in self._excluded
         }
-        by_inode = {position["inode"]: name for name, position in left.items()}
-        gone = {(Path(name).name, each["offset"]): each for name, each in left.items() if name not in inodes}
+        by_inode = {position["inode"]: name for name, position in vacated.items()}
+        missing = {
+            (Path(name).name, each["offset"]): each for name, each in vacated.items() if name not in inodes
+        }
         moved = {}
         for name, (path, stat) in self._present.items():
-            if name in self.closed and name not in left:
+            if name in self.closed and name not in vacated:
                 continue
             if old := by_inode.get(stat.st_ino):
-                moved[name] = self.closed.pop(old, left[old])
+                moved[name] = self.closed.pop(old, vacated[old])
             elif name not in self.closed and (plain := self.closed.get(name.removesuffix(".gz"))):
                 moved[name] = {**plain, "inode": stat.st_ino}  # It has been compressed.
-            elif is_first and name not in self.closed and (path.name, stat.st_size) in gone:
-                moved[name] = gone[path.name, stat.st_size]  # As when the folder is mounted elsewhere.
+            elif is_first and name not in self.closed and (path.name, stat.st_size) in missing:
+                moved[name] = missing[path.name, stat.st_size]  # As when the folder is mounted elsewhere.
         self.closed.update(moved)
         self.changes += len(moved)
 
@@ -215,7 +223,7 @@ class Folders:
             raise InputError(f"{path} holds over {MAX_FILES:,} files; move the old ones away")
         if not found and not self._follow:
             raise InputError(f"there is no file with data in {path}; --follow waits for one")
-        return {name: each for name, each in found.items() if name not in self._but}
+        return {name: each for name, each in found.items() if name not in self._excluded}
 
     def _is_ready(self, path: Path, stat: os.stat_result) -> bool:
         return _can_grow(path) or self._is_whole(path, stat)

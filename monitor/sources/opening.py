@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from monitor.config.schema import Config
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from monitor.sources.kafka.source import KafkaSource
 
 LEARNING_S = 30 * 86_400  # The history from which a first start learns what is normal.
-_TURN_S = 0.02  # The longest wait on one source while another may have messages.
+_MAX_WAIT_S = 0.02  # The longest wait on one source while another may have messages.
 
 
 def open_source(
@@ -50,9 +51,9 @@ def kafka_source(
     saved: Mapping[str, Any] | None = None,
     *,
     tail: int | None = None,
-    back_s: int | None = None,
+    lookback_s: int | None = None,
 ) -> "KafkaSource":
-    """A partition with no saved position starts `back_s` ago: by default, as far as can change a window."""
+    """A partition with no saved position starts `lookback_s` ago: by default, what the windows need."""
     from monitor.sources.kafka.source import KafkaSource  # Slow to import, and other sources do without it.
     from monitor.sources.kafka.upstream import CountsSource
 
@@ -61,7 +62,7 @@ def kafka_source(
     keys, headers = _keys_and_headers(config)
     return (CountsSource if settings.counts else KafkaSource)(
         settings.kafka,
-        start_ms=max(0, now_ms - 1000 * (back_s or settings.since or _reach_s(config))),
+        start_ms=max(0, now_ms - 1000 * (lookback_s or settings.since or _lookback_s(config))),
         saved=saved,
         keys=keys,
         headers=sorted(headers),
@@ -89,13 +90,14 @@ def _open_kafka(config: Config, now_ms: int, saved: Mapping[str, Any], tail: int
     if has_started or tail is not None or settings.since:
         return kafka_source(config, now_ms, saved, tail=tail)
     return FirstStart(
-        lambda back_s: kafka_source(config, now_ms, saved, back_s=back_s),
-        wanted_s=_reach_s(config, LEARNING_S),
-        least_s=_reach_s(config),
+        lambda lookback_s: kafka_source(config, now_ms, saved, lookback_s=lookback_s),
+        wanted_s=_lookback_s(config, LEARNING_S),
+        min_s=_lookback_s(config),
     )
 
 
-def _reach_s(config: Config, at_least_s: int = 0) -> int:
+def _lookback_s(config: Config, at_least_s: int = 0) -> int:
+    """The longest window, and the horizon before it, in which its predictions may have been made."""
     return max(at_least_s, *config.windows_s.values()) + (config.join.horizon if config.join else 0)
 
 
@@ -117,7 +119,7 @@ class Sources(Source):
         if len(self._sources) > 1:
             if polled := self._poll_each(0):
                 return polled
-            timeout_s = min(timeout_s / len(self._sources), _TURN_S)
+            timeout_s = min(timeout_s / len(self._sources), _MAX_WAIT_S)
         return self._poll_each(timeout_s)
 
     def on_decoded(self, topic: str, decoded: Decoded) -> None:
@@ -126,14 +128,13 @@ class Sources(Source):
 
     def status(self) -> SourceStatus:
         each = [source.status() for source in self._sources.values()]
+        is_live = [source.live for source in self._sources.values()]
         lost: Counter[str] = Counter()
         for status in each:
             lost.update(status.lost_records)
         problems = [status.problem for status in each if status.problem]
         finished = all(status.finished for status in each)
-        if not finished and any(
-            s.finished and source.live for s, source in zip(each, self._sources.values(), strict=True)
-        ):
+        if not finished and any(status.finished for status in compress(each, is_live)):
             problems.append("the pipe has ended, so nothing more of it will be counted")
         return SourceStatus(
             problem="; ".join(problems) or None,

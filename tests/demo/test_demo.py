@@ -4,7 +4,7 @@ from rich.console import Console
 
 from monitor.config.load import validate_config
 from monitor.demo.screen import screen
-from monitor.demo.traffic import TOPIC, Traffic
+from monitor.demo.traffic import TOPIC, DemoSource
 from monitor.demo.upgrade import AFTER, BEFORE, LABELS, MODEL
 from monitor.runtime.pipeline import Pipeline
 
@@ -20,7 +20,7 @@ def test_the_upgrade_is_the_known_one(shared):
 def test_within_25_seconds_accuracy_rises_and_the_alert_on_c_fires():
     given = {"source": {"file": {"path": TOPIC, "follow": True}}, "models": {MODEL: {"labels": LABELS}}}
     now_ms = START_MS
-    pipeline = Pipeline(validate_config(given, "the test"), now_ms, source=Traffic(lambda: now_ms))
+    pipeline = Pipeline(validate_config(given, "the test"), now_ms, source=DemoSource(lambda: now_ms))
     for now_ms in range(START_MS, START_MS + 25_000, 500):
         pipeline.poll(0)
         pipeline.take(now_ms)

@@ -30,7 +30,7 @@ def write_backfill(
     snapshots: Iterable[Snapshot], scrapes: int, labels: Mapping[str, str], out: IO[bytes]
 ) -> set[str]:
     """Of the models' series, each with `labels` too. Gives the models whose detail did not all fit."""
-    # By metric, shared labels and own labels: times in seconds and values, in turn.
+    # By metric, shared labels and own labels. Each array alternates times in seconds and values.
     samples: dict[Metric, dict[bytes, dict[bytes, array[float]]]] = defaultdict(
         lambda: defaultdict(lambda: defaultdict(lambda: array("d")))
     )
@@ -45,13 +45,16 @@ def write_backfill(
                 for pairs, value in zip(compress(vector.varying.pairs, is_defined), values, strict=True):
                     series[pairs].extend((snapshot.now_ms // 1000, value))
 
-    of_all = label_pairs(labels, labels.values())
+    target_labels = label_pairs(labels, labels.values())
     for metric, groups in samples.items():
         family = metric.name.removesuffix("_total")
         out.write(f"# TYPE {family} {metric.kind}\n".encode())
         for shared, series in groups.items():
             for own, points in series.items():
-                name = b"%b{%b}" % (metric.name.encode(), b",".join(filter(None, (of_all, shared, own))))
+                name = b"%b{%b}" % (
+                    metric.name.encode(),
+                    b",".join(filter(None, (target_labels, shared, own))),
+                )
                 digits = json.encode(points[1::2].tolist())[1:-1].split(b",")
                 out.writelines(
                     b"%b %b %d\n" % (name, *each) for each in zip(digits, points[::2], strict=True)

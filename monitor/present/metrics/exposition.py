@@ -36,9 +36,10 @@ def _lines(name: bytes, vector: Vector) -> bytes:
     if not values:
         return b""
     name, shared = name + vector.suffix.encode(), vector.labels.pairs
-    digits = json.encode(values)[1:-1]  # Those of `repr`, several times as fast.
+    digits = json.encode(values)[1:-1]  # The same digits as `repr` gives, several times as fast.
     if not vector.varying.names:
         return b"%b{%b} %b\n" % (name, shared, digits) if shared else b"%b %b\n" % (name, digits)
+    # Five pieces a line: the name and shared labels, the row's own labels, a brace, the value, a newline.
     pieces = [b"%b{%b%b" % (name, shared, shared and b","), b"", b"} ", b"", b"\n"] * len(values)
     pieces[1::5] = compress(vector.varying.pairs, is_defined)
     pieces[3::5] = digits.split(b",")

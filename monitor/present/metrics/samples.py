@@ -87,7 +87,7 @@ def snapshot_vectors(snapshot: Snapshot, max_series: int = MAX_SERIES) -> list[V
 
 def summary_vectors(snapshot: Snapshot, cut: DetailCut) -> Iterator[Vector]:
     for model in snapshot.models:
-        yield from _model(model)
+        yield from _model_summary(model)
         yield from _alerts(model)
         yield Vector(series.DETAIL_CUT, model.name in cut.models, Labels(model=model.name))
     yield Vector(series.WORKER, not snapshot.models)
@@ -97,7 +97,7 @@ def summary_vectors(snapshot: Snapshot, cut: DetailCut) -> Iterator[Vector]:
 
 
 def detail_vectors(snapshot: Snapshot, max_series: int) -> tuple[list[Vector], DetailCut]:
-    """Fills the budget with verdicts, classes, versions and then segments. Models take turns at each.
+    """Fills the budget with verdicts, classes, versions and then segments, round robin by model.
 
     A model is scored no further than its first part that does not fit, so the budget bounds the time too.
     """
@@ -126,7 +126,7 @@ def budgeted_size(vector: Vector) -> int:
     return 0 if vector.metric is series.EXCLUDED else len(vector.varying.rows)
 
 
-def _model(model: ModelSnapshot) -> Iterator[Vector]:
+def _model_summary(model: ModelSnapshot) -> Iterator[Vector]:
     settings, labels = model.settings, Labels(model=model.name)
     definition = labels.plus(
         fingerprint=fingerprint(settings.labels),
@@ -166,20 +166,12 @@ def _classes(model: ModelSnapshot) -> Iterator[list[Vector]]:
         series.CLASS_ORDER: np.arange(1, len(settings.labels) + 1),
     }
     classes = _class_rows(settings)
-    yield [
-        *(Vector(metric, values, labels, classes) for metric, values in columns.items()),
-        *(
-            Vector.by(
-                series.UNWATCHABLE,
-                "class",
-                dict.fromkeys(compress(settings.labels, is_so), 1),
-                labels.plus(reason=why),
-            )
-            for why, is_so in {"rare": watch.is_too_rare, "noisy": watch.is_too_noisy}.items()
-        ),
-        Vector.by(series.MIN_RECALL, "class", settings.per_class(settings.min_recall), labels),
-        *_completeness(model, labels, classes),
-    ]
+    part = [Vector(metric, values, labels, classes) for metric, values in columns.items()]
+    for reason, applies in {"rare": watch.is_too_rare, "noisy": watch.is_too_noisy}.items():
+        ones = dict.fromkeys(compress(settings.labels, applies), 1)
+        part.append(Vector.by(series.UNWATCHABLE, "class", ones, labels.plus(reason=reason)))
+    part.append(Vector.by(series.MIN_RECALL, "class", settings.per_class(settings.min_recall), labels))
+    yield [*part, *_completeness(model, labels, classes)]
 
 
 def _completeness(model: ModelSnapshot, labels: Labels, classes: LabelRows) -> Iterator[Vector]:
@@ -201,12 +193,12 @@ def _completeness(model: ModelSnapshot, labels: Labels, classes: LabelRows) -> I
             "uneven" if model.uneven_coverage else "unlabelled": scores.recall_lacks_labels,
             "early": scores.recall_is_early & ~scores.recall_lacks_labels,
         }
+        lower, upper = scores.recall_interval
         for reason, is_withheld in reasons.items():
-            for metric, ends in zip(
-                (series.WITHHELD_LOWER, series.WITHHELD_UPPER), scores.recall_interval, strict=True
-            ):
-                if is_withheld.any():
-                    yield Vector(metric, np.where(is_withheld, ends, nan), here.plus(reason=reason), classes)
+            if is_withheld.any():
+                why = here.plus(reason=reason)
+                yield Vector(series.WITHHELD_LOWER, np.where(is_withheld, lower, nan), why, classes)
+                yield Vector(series.WITHHELD_UPPER, np.where(is_withheld, upper, nan), why, classes)
 
 
 def _versions(model: ModelSnapshot) -> Iterator[list[Vector]]:
@@ -218,12 +210,10 @@ def _versions(model: ModelSnapshot) -> Iterator[list[Vector]]:
         yield list(_counters(version, labels, classes))
         for window, scores in version.windows.items():
             here = labels.plus(window=window)
-            part = list(_version(scores, settings, here, classes))
+            part = list(_version_scores(scores, settings, here, classes))
             if estimate := version.estimates.get(window):
-                columns = zip(
-                    (series.ESTIMATE, series.ESTIMATE_LOWER, series.ESTIMATE_UPPER), estimate, strict=True
-                )
-                part += [Vector(metric, values, here, classes) for metric, values in columns]
+                metrics = series.ESTIMATE, series.ESTIMATE_LOWER, series.ESTIMATE_UPPER
+                part += [Vector(*each, here, classes) for each in zip(metrics, estimate, strict=True)]
             yield part
         labels = labels.plus(window=RECENT_WINDOW)
         yield [Vector(metric, values, labels, classes) for metric, values in _recent(version).items()]
@@ -256,7 +246,9 @@ def _class_rows(settings: ModelSettings) -> LabelRows:
     return LabelRows.along("class", tuple(settings.labels))
 
 
-def _version(scores: Scores, settings: ModelSettings, labels: Labels, classes: LabelRows) -> Iterator[Vector]:
+def _version_scores(
+    scores: Scores, settings: ModelSettings, labels: Labels, classes: LabelRows
+) -> Iterator[Vector]:
     values = {metric: read(scores) for metric, read in _SCORES.items()}
     if settings.beta:
         values[series.F_BETA] = scores.f_beta
@@ -268,7 +260,7 @@ def _version(scores: Scores, settings: ModelSettings, labels: Labels, classes: L
     if settings.costs:
         values[series.COST] = scores.cost_per_event(settings.costs)
     for metric, value in values.items():
-        yield _score(metric, value, labels, classes)
+        yield _score_vector(metric, value, labels, classes)
     yield _confusion(series.CONFUSION, scores.counts, labels)
     if settings.groups:
         yield from _groups(scores.rolled_up(settings.groups), labels)
@@ -282,9 +274,10 @@ def _segment(
         if settings.costs:
             values[series.COST] = scores.cost_per_event(settings.costs)
         for metric, value in values.items():
-            yield _score(series.of_segment(metric), value, here, classes)
-        errors = scores.counts.largest_errors(LARGEST_SEGMENT_ERRORS)
-        yield _cells(series.of_segment(series.CONFUSION), {(t, p): n for t, p, n in errors}, here)
+            yield _score_vector(series.of_segment(metric), value, here, classes)
+        yield _largest_errors(
+            series.of_segment(series.CONFUSION), scores.counts, LARGEST_SEGMENT_ERRORS, here
+        )
     for metric, value in _recent(segment).items():
         yield Vector(series.of_segment(metric), value, labels.plus(window=RECENT_WINDOW), classes)
 
@@ -292,7 +285,7 @@ def _segment(
 def _groups(scores: Scores, labels: Labels) -> Iterator[Vector]:
     groups = LabelRows.along("class", scores.counts.labels)
     for metric, value in _main_scores(scores).items():
-        yield _score(series.of_group(metric), value, labels, groups)
+        yield _score_vector(series.of_group(metric), value, labels, groups)
     yield _confusion(series.of_group(series.CONFUSION), scores.counts, labels)
 
 
@@ -309,21 +302,25 @@ def _recent(stream: StreamSnapshot) -> dict[Metric, ArrayLike]:
     }
 
 
-def _score(metric: Metric, value: ArrayLike, labels: Labels, classes: LabelRows) -> Vector:
-    return (
-        Vector(metric, value, labels, classes) if "class" in metric.labels else Vector(metric, value, labels)
-    )
+def _score_vector(metric: Metric, value: ArrayLike, labels: Labels, classes: LabelRows) -> Vector:
+    if "class" in metric.labels:
+        return Vector(metric, value, labels, classes)
+    return Vector(metric, value, labels)
 
 
 def _confusion(metric: Metric, counts: Counts, labels: Labels) -> Vector:
     if len(counts.labels) > MAX_FULL_MATRIX_CLASSES:
-        return _cells(metric, {(t, p): n for t, p, n in counts.largest_errors(LARGEST_ERRORS)}, labels)
+        return _largest_errors(metric, counts, LARGEST_ERRORS, labels)
     # Zeros keep a matrix panel square. Label sets have no cells between two labels, only hits and misses.
     names = counts.labels
     cells = dict.fromkeys(zip(names, names, strict=True) if counts.multi_label else product(names, names), 0)
     for truth, prediction, events in zip(*(column.tolist() for column in counts.confusion()), strict=True):
         cells[counts.name(truth), counts.name(prediction)] = events
     return _cells(metric, cells, labels)
+
+
+def _largest_errors(metric: Metric, counts: Counts, limit: int, labels: Labels) -> Vector:
+    return _cells(metric, {(truth, other): n for truth, other, n in counts.largest_errors(limit)}, labels)
 
 
 def _cells(metric: Metric, cells: Mapping[tuple[str, str], int], labels: Labels) -> Vector:
@@ -337,11 +334,11 @@ def _cell_rows(cells: tuple[tuple[str, str], ...]) -> LabelRows:
 
 def _alerts(model: ModelSnapshot) -> Iterator[Vector]:
     for alert in model.detector.alerts:
-        yield Vector(_of_alert(alert.key, series.ALERT), alert.is_firing, _alert_labels(alert.key))
+        yield Vector(_alert_metric(alert.key, series.ALERT), alert.is_firing, _alert_labels(alert.key))
         if alert.is_firing:
             yield from _explanation(alert)
     for key, firings in model.detector.firings.items():
-        yield Vector(_of_alert(key, series.ALERT_FIRINGS), firings, _alert_labels(key))
+        yield Vector(_alert_metric(key, series.ALERT_FIRINGS), firings, _alert_labels(key))
 
 
 def _explanation(alert: Alert) -> Iterator[Vector]:
@@ -352,18 +349,18 @@ def _explanation(alert: Alert) -> Iterator[Vector]:
         series.ALERT_EXAMPLES: alert.examples,
         series.ALERT_START: alert.began_ms / 1000,
     }.items():
-        yield Vector(_of_alert(key, metric), value, labels)
+        yield Vector(_alert_metric(key, metric), value, labels)
     # The sentence is fixed when the alert fires, so it costs one series a firing.
     yield Vector.by(
-        _of_alert(key, series.ALERT_FIRED),
+        _alert_metric(key, series.ALERT_FIRED),
         "explanation",
         {alert.explanation: alert.fired_ms / 1000},
         labels.plus(rule=alert.rule),
     )
-    yield Vector.by(_of_alert(key, series.ALERT_CONFUSIONS), "prediction", dict(alert.missed_as), labels)
+    yield Vector.by(_alert_metric(key, series.ALERT_CONFUSIONS), "prediction", dict(alert.missed_as), labels)
 
 
-def _of_alert(key: AlertKey, metric: Metric) -> Metric:
+def _alert_metric(key: AlertKey, metric: Metric) -> Metric:
     return metric if key.segment_by is None else series.of_segment(metric)
 
 
@@ -389,7 +386,6 @@ def _health(health: Health) -> Iterator[Vector]:
     lags = [nan if each.lag_records is None else each.lag_records for each in health.partitions]
     yield Vector(series.LAG, lags, varying=partitions)
     yield Vector(series.STALLED, [each.is_stalled for each in health.partitions], varying=partitions)
-
     holding = [each.holds_alerts for each in health.partitions]
     yield Vector(series.HOLDS_ALERTS, holding, varying=partitions)
 

@@ -145,7 +145,10 @@ _add = _Section("Each model", "classifier", "model")
 DEFINITION = _add(
     "definition_info",
     "1. Scores are comparable only while these labels stay the same.",
-    *("fingerprint", "task", "absent_policy", "decision_rule"),
+    "fingerprint",
+    "task",
+    "absent_policy",
+    "decision_rule",
 )
 CLASS_ORDER = _add("class_order", "The class's place among the declared labels, from 1.", "class")
 LAST_LABELLED = _add("last_labelled_timestamp_seconds", "Event time of the latest event with a truth.")

@@ -9,7 +9,7 @@ from monitor.engine.incidents import Incident
 from monitor.engine.snapshot import ModelSnapshot
 
 TONES = {"page": "bad", "ticket": "warn", "dip": "plain"}
-LEVELS = tuple(TONES)  # The gravest first.
+LEVELS = tuple(TONES)  # The most severe first.
 
 # A version is taken to have stopped after five of its class's gaps between examples, within these bounds.
 _STOPPED_GAPS, _STOPPED_AFTER_MS = 5, (10_000, 120_000)
@@ -29,14 +29,14 @@ class FiringAlert(NamedTuple):
 
 
 def firing_alerts(model: ModelSnapshot) -> list[FiringAlert]:
-    """The gravest first: of versions that serve, then pages, then of the whole model, then the newest."""
+    """The most severe first: of versions that serve, then pages, then of the whole model, then the newest."""
 
-    def gravity(each: FiringAlert) -> tuple[bool, int, bool, int]:
+    def severity_rank(each: FiringAlert) -> tuple[bool, int, bool, int]:
         alert = each.alert
         return each.idle_s is not None, LEVELS.index(alert.level), bool(alert.key.segment_by), -alert.fired_ms
 
     firing = (FiringAlert(alert, _idle_s(model, alert)) for alert in model.detector.alerts if alert.is_firing)
-    return sorted(firing, key=gravity)
+    return sorted(firing, key=severity_rank)
 
 
 def _idle_s(model: ModelSnapshot, alert: Alert) -> float | None:
@@ -50,17 +50,17 @@ def _idle_s(model: ModelSnapshot, alert: Alert) -> float | None:
 
 
 def by_class(firing: Iterable[FiringAlert]) -> list[list[FiringAlert]]:
-    """One collapse can raise several alerts, and is still one piece of news."""
+    """One collapse can raise several alerts, and is still shown once."""
     groups: dict[str, list[FiringAlert]] = {}
     for each in firing:
         groups.setdefault(each.alert.key.class_name, []).append(each)
     return list(groups.values())
 
 
-def places_of(
+def segments_of(
     group: Sequence[FiringAlert], incidents: Iterable[Incident]
 ) -> list[tuple[str | None, str | None]]:
-    """The segments that a card's headline may name. The largest often alerts in a general fall too."""
+    """The segments for a card's headline. A large segment alerts in a general fall too, and is not named."""
     lead = group[0].alert.key
     if lead.segment_by:
         keys = (each.alert.key for each in group if each.alert.key.name == lead.name)
@@ -75,8 +75,8 @@ class IncidentSpan(NamedTuple):
     end: Alert | None  # None while it lasts.
 
 
-def incidents_of(changes: Sequence[Alert]) -> list[IncidentSpan]:
-    """Pairs each firing with its end. `changes` are in order of time, and so are the incidents."""
+def spans_of(changes: Sequence[Alert]) -> list[IncidentSpan]:
+    """Pairs each firing with its end. `changes` are in order of time, and so is the result."""
     incidents: list[IncidentSpan] = []
     lasting: dict[tuple[AlertKey, str], int] = {}
     for change in changes:

@@ -5,9 +5,7 @@ leather lays a chart out, and the stylesheet colours it for light and dark.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cache
-from itertools import count
 from math import inf, isnan
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -16,77 +14,26 @@ import leather
 import numpy as np
 from markupsafe import Markup
 
-from monitor.core.durations import describe_duration
 from monitor.core.scores import Scores
 from monitor.core.streams import Stream
-from monitor.core.text import counted, printable, utc
+from monitor.core.text import printable
 from monitor.core.window import SLOTS
 from monitor.detector.alerts import ALL_VERSIONS, Alert
 from monitor.present.web.alerts import TONES, IncidentSpan
 from monitor.present.web.model_view import ModelView, Selection
 from monitor.present.web.tables import ClassRow
+from monitor.present.web.times import TimeFormat
 
-_DAY_S = 86_400
 _WIDTH, _HEIGHT = 300, 160
 _MAX_NAME_LENGTH = 15
 _NARROWEST_SPAN = 3  # So that a minute's incident shows in a year's chart.
-_DIP_HEIGHT = 6
-_MOST_TICKS = 5
-_STEPS_S = (
-    *(unit_s * units for unit_s in (1, 60) for units in (1, 2, 5, 10, 15, 30)),
-    *(3_600 * hours for hours in (1, 2, 3, 6, 12)),
-    *(_DAY_S * days for days in (1, 2, 4, 7, 14, 21)),
-)
-_STEPS_MONTHS = (1, 2, 3, 6, 12, 24, 36, 60, 120, 1_200, 12_000)
+_DIP_HEIGHT = 6  # Dips can be many, and must not hide the line.
+CHARTED_CLASSES = 7  # With the chart of the whole model, that fills two rows.
+_MIN_EXAMPLES = 5  # With fewer, a class's line only jumps between 0 and 1, so its slots are pooled.
+_POOLINGS = (1, 3, 10)
+_MAX_DEPLOYS = 3
 
-
-class TimeFormat:
-    """Names moments and lengths of time, in UTC."""
-
-    def moment(self, time_ms: int) -> str:
-        return f"{utc(time_ms):%Y-%m-%d %H:%M:%S} UTC"
-
-    def length(self, seconds: float) -> str:
-        return describe_duration(seconds)
-
-    def ticks(self, start_ms: int, end_ms: int) -> dict[int, str]:
-        """A few round moments, each named for what begins there. Midnight is named by its date.
-
-        >>> TimeFormat().ticks(30_000, 330_000)
-        {60000: '00:01', 120000: '00:02', 180000: '00:03', 240000: '00:04', 300000: '00:05'}
-        >>> list(TimeFormat().ticks(40 * 86_400_000, 160 * 86_400_000).values())
-        ['Mar 1970', 'Apr 1970', 'May 1970', 'Jun 1970']
-        """
-        for step_s in _STEPS_S:
-            if len(ticks := _multiples(start_ms, end_ms, 1000 * step_s)) <= _MOST_TICKS:
-                clock = "%H:%M" if step_s >= 60 else "%H:%M:%S"
-                return {at: f"{utc(at):{clock if at % (1000 * _DAY_S) else '%b %d'}}" for at in ticks}
-        first, last = (12 * day.year + day.month - 1 for day in (utc(start_ms - 1), utc(end_ms)))
-        months = next(
-            m for step in _STEPS_MONTHS if len(m := _multiples(first + 1, last, step)) < _MOST_TICKS
-        )
-        starts = (datetime(month // 12, month % 12 + 1, 1, tzinfo=UTC) for month in months)
-        return {int(1000 * start.timestamp()): f"{start:%b %Y}" for start in starts}
-
-
-class RowFormat(TimeFormat):
-    """A file without times is played at one row a second, with row 1 at the epoch."""
-
-    def moment(self, time_ms: int) -> str:
-        return f"row {max(time_ms // 1000 + 1, 1):,}"
-
-    def length(self, seconds: float) -> str:
-        return counted(round(seconds), "row")
-
-    def ticks(self, start_ms: int, end_ms: int) -> dict[int, str]:
-        first, last = max(start_ms // 1000 + 1, 1), end_ms // 1000 + 1
-        steps = (digit * 10**power for power in count() for digit in (1, 2, 5))
-        rows = next(each for step in steps if len(each := _multiples(first, last, step)) < _MOST_TICKS)
-        return {1000 * (row - 1): f"{row:,}" for row in rows}
-
-
-def _multiples(first: int, last: int, step: int) -> range:
-    return range(first + -first % step, last + 1, step)
+Slots = Mapping[tuple[int, int], Scores]  # By start and end.
 
 
 class ChartPoint(NamedTuple):
@@ -119,8 +66,8 @@ def chart(
 ) -> Markup:
     """`lines` are by CSS class. `level` is drawn across the chart if it is known."""
     plot = leather.Chart()
-    plot.set_x_scale(_Span(axis.start_ms, axis.end_ms))
-    plot.set_y_scale(_Span(0, 1))
+    plot.set_x_scale(_LinearScale(axis.start_ms, axis.end_ms))
+    plot.set_y_scale(_LinearScale(0, 1))
     ticks = axis.times.ticks(axis.start_ms, axis.end_ms)
     plot.add_x_axis(list(ticks), lambda time_ms, *_: ticks[time_ms])
     plot.add_y_axis([0, 0.5, 1], lambda score, *_: f"{score:g}")
@@ -133,7 +80,7 @@ def chart(
 
 
 @dataclass(frozen=True)
-class _Span(leather.Scale):  # type: ignore[misc]
+class _LinearScale(leather.Scale):  # type: ignore[misc]
     """leather's own linear scale widens its range to round numbers, which means nothing for epoch times."""
 
     low: float
@@ -157,7 +104,9 @@ class _Marks(leather.Shape):  # type: ignore[misc]
     def validate_series(self, _: Any) -> None:
         """The series only gives the corners."""
 
-    def to_svg(self, width: float, height: float, x_scale: _Span, y_scale: _Span, *_: Any) -> Element:
+    def to_svg(
+        self, width: float, height: float, x_scale: _LinearScale, y_scale: _LinearScale, *_: Any
+    ) -> Element:
         def x(time_ms: int) -> float:
             return x_scale.project(time_ms, 0, width)
 
@@ -172,10 +121,8 @@ class _Marks(leather.Shape):  # type: ignore[misc]
             if end_ms >= x_scale.low:
                 left = min(x(alert.began_ms), width - _NARROWEST_SPAN)
                 area = {"x": f"{left:g}", "width": f"{max(x(end_ms) - left, _NARROWEST_SPAN):.1f}"}
-                tall = (
-                    _DIP_HEIGHT if alert.is_dip else height
-                )  # Dips can be many, and must not hide the line.
-                area |= {"y": f"{height - tall:g}", "height": f"{tall:g}"}
+                bar_height = _DIP_HEIGHT if alert.is_dip else height
+                area |= {"y": f"{height - bar_height:g}", "height": f"{bar_height:g}"}
                 SubElement(marks, "rect", {"class": f"incident {TONES[alert.level]}", **area})
         for name, points in self.lines.items():
             runs = list(_runs(points))
@@ -184,7 +131,7 @@ class _Marks(leather.Shape):  # type: ignore[misc]
             SubElement(group, "path", {"class": "band", "d": "".join(bands)})
             known = _runs([point for point in points if not isnan(point.score)])  # The rest have only a band.
             SubElement(group, "path", {"class": "line", "d": "".join(path(_edge(r, "score")) for r in known)})
-        if self.level is not None and self.level == self.level:
+        if self.level is not None and not isnan(self.level):
             across = path([(int(x_scale.low), self.level), (int(x_scale.high), self.level)])
             SubElement(marks, "path", {"class": "level", "d": across})
         for version, time_ms in self.deploys.items():
@@ -230,14 +177,6 @@ def _edge(run: Sequence[ChartPoint], which: str) -> list[tuple[int, float]]:
     return [(run[0].start_ms, middles[0][1]), *middles, (run[-1].end_ms, middles[-1][1])]
 
 
-CHARTED_CLASSES = 7  # With the chart of the whole model, that fills two rows.
-_EXAMPLES_A_POINT = 5  # With fewer, a class's line only jumps between 0 and 1, so its slots are pooled.
-_POOLINGS = (1, 3, 10)
-_MOST_DEPLOYS = 3
-
-Slots = Mapping[tuple[int, int], Scores]  # By start and end.
-
-
 class Charts:
     """The chosen version is drawn in full and the others faintly, which shows what an upgrade changed."""
 
@@ -245,7 +184,7 @@ class Charts:
         self, view: ModelView, now_ms: int, times: TimeFormat, incidents: Sequence[IncidentSpan]
     ) -> None:
         self._view, selection = view, view.selection
-        # The alert on a version that has stopped fires a while longer, but its fall is over.
+        # An alert outlasts its version for a while, but is drawn only until the version stopped.
         served_ms = view.model.detector.last_served_ms
         stopped_ms = {
             f.alert.key: served_ms[f.alert.key.version] for f in view.firing if f.idle_s is not None
@@ -279,18 +218,18 @@ class Charts:
         }
         return chart(self.axis, "Accuracy and macro F1 over time", lines)
 
-    def of_most_concern(self, but: Collection[str] = ()) -> list[ClassRow]:
+    def of_most_concern(self, excluded: Collection[str] = ()) -> list[ClassRow]:
         view = self._view
-        numbers = [number for number in view.order("concern").tolist() if view.labels[number] not in but]
-        return list(
-            map(view.row, numbers[:CHARTED_CLASSES] if numbers[CHARTED_CLASSES:] else sorted(numbers))
-        )
+        numbers = [number for number in view.order("concern").tolist() if view.labels[number] not in excluded]
+        if len(numbers) <= CHARTED_CLASSES:  # All are drawn, so they keep their declared order.
+            numbers.sort()
+        return list(map(view.row, numbers[:CHARTED_CLASSES]))
 
     def of_class(self, row: ClassRow) -> Markup:
         slots = [*self._own.items(), *self._others.items()]
         examples = sum(int(scores.counts.support[row.number]) for _, scores in slots)
-        a_slot = examples / max(len(dict(slots)), 1)
-        pooling = next((each for each in _POOLINGS if each * a_slot >= _EXAMPLES_A_POINT), _POOLINGS[-1])
+        per_slot = examples / max(len(dict(slots)), 1)
+        pooling = next((each for each in _POOLINGS if each * per_slot >= _MIN_EXAMPLES), _POOLINGS[-1])
         own, others = self._slots(pooling)
         lines = {
             "others": list(self._recall_points(others, row.number, "other versions: ")),
@@ -308,12 +247,9 @@ class Charts:
     def _recall_points(self, slots: Slots, number: int, whose: str = "") -> Iterator[ChartPoint]:
         for span, scores in slots.items():
             if support := scores.counts.support[number]:
-                recall, (lower, upper) = (
-                    scores.recall[number],
-                    (each[number] for each in scores.recall_interval),
-                )
-                said = f"between {lower:.2f} and {upper:.2f}" if isnan(recall) else f"{recall:.3f}"
-                tip = f"{whose}recall {said} ({scores.counts.tp[number]:,} of {support:,})"
+                recall, lower, upper = (each[number] for each in (scores.recall, *scores.recall_interval))
+                value = f"between {lower:.2f} and {upper:.2f}" if isnan(recall) else f"{recall:.3f}"
+                tip = f"{whose}recall {value} ({scores.counts.tp[number]:,} of {support:,})"
                 if not isnan(lower):
                     yield self._point(span, (recall, lower, upper), tip)
 
@@ -334,4 +270,4 @@ def _deploys(selection: Selection) -> Iterator[tuple[str, int]]:
     for start_ms, version in sorted(appeared, reverse=True):
         if min(window.slots) < start_ms <= before_ms:
             yield version, start_ms
-            before_ms = start_ms - window.slot_ms * SLOTS / _MOST_DEPLOYS
+            before_ms = start_ms - window.slot_ms * SLOTS / _MAX_DEPLOYS

@@ -12,12 +12,13 @@ from monitor.evaluation.report import Report
 from monitor.evaluation.results import ClassScores
 from monitor.present.blindness import of_replay
 from monitor.present.reports import Badge, class_badges, worst_changes_first
-from monitor.present.web.alerts import LEVELS, IncidentSpan, incidents_of
-from monitor.present.web.charts import Charts, RowFormat, TimeFormat
+from monitor.present.web.alerts import LEVELS, IncidentSpan, spans_of
+from monitor.present.web.charts import Charts
 from monitor.present.web.model_view import ModelView, Selection, windows_of
 from monitor.present.web.status import message_status, model_status
 from monitor.present.web.tables import FEW_CLASSES, ClassRow, Confusions, ScoreSummary
 from monitor.present.web.templating import render
+from monitor.present.web.times import RowFormat, TimeFormat
 
 MAX_ROWS = 5_000  # Of one table. Those of most concern come first.
 MAX_INCIDENT_CHARTS = 100  # Of one model. A class after that has its incidents listed without a chart.
@@ -109,16 +110,14 @@ def replay_html(
     """`snapshot` is the last of the replay, and `changes` are all that fired or resolved in it, dips too."""
     times = TimeFormat() if timed else RowFormat()
     # A dip that became an alert is told as that alert.
-    incidents = [
-        each for each in incidents_of(changes) if not (each.end and each.end.resolution == "escalated")
-    ]
+    incidents = [each for each in spans_of(changes) if not (each.end and each.end.resolution == "escalated")]
     return render(
         "replay.html",
         source=source,
         notes=notes,
         totals=Counter(each.alert.level for each in incidents),
         lasting=Counter(each.alert.level for each in incidents if each.end is None),
-        models=[_replayed(model, incidents, snapshot, times) for model in snapshot.models],
+        models=[_replayed_model(model, incidents, snapshot, times) for model in snapshot.models],
         status=list(message_status(snapshot.health)),
         times=times,
         timed=timed,
@@ -128,7 +127,7 @@ def replay_html(
     )
 
 
-def _replayed(
+def _replayed_model(
     model: ModelSnapshot, incidents: Sequence[IncidentSpan], snapshot: Snapshot, times: TimeFormat
 ) -> dict[str, Any]:
     """Over the shortest window that misses nothing that a longer one holds."""
@@ -143,7 +142,7 @@ def _replayed(
     by_class: dict[str, list[IncidentSpan]] = {}
     for each in incidents:
         by_class.setdefault(each.alert.key.class_name, []).append(each)
-    gravest_first = sorted(
+    most_severe_first = sorted(
         by_class,
         key=lambda name: min((LEVELS.index(i.alert.level), i.end is not None) for i in by_class[name]),
     )
@@ -151,7 +150,7 @@ def _replayed(
         "view": view,
         "blind": blind,
         "charts": Charts(view, snapshot.now_ms, times, incidents),
-        "incidents": [(view.row(view.labels.index(name)), by_class[name]) for name in gravest_first],
+        "incidents": [(view.row(view.labels.index(name)), by_class[name]) for name in most_severe_first],
         "kept": {(each.alert.key, each.alert.rule, each.alert.fired_ms): each for each in model.incidents},
         "rows": list(map(view.row, view.order(view.default_sort)[:MAX_ROWS].tolist())),
         "status": list(model_status(model)),

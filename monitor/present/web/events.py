@@ -67,7 +67,7 @@ def events_routes(config: Config, requests: Requests) -> list[Route]:
         )
     if token and readers_token and token() == readers_token():
         raise ConfigError("source.http has the same token as server, so any reader could post; make another")
-    return [("/events", _Events, {"endpoint": _Endpoint(requests, token)})]
+    return [("/events", _EventsHandler, {"endpoint": _Endpoint(requests, token)})]
 
 
 def _is_loopback(listen: str) -> bool:
@@ -78,7 +78,7 @@ def _is_loopback(listen: str) -> bool:
 
 
 @stream_request_body
-class _Events(RequestHandler):
+class _EventsHandler(RequestHandler):
     SUPPORTED_METHODS = ("POST",)
 
     def initialize(self, endpoint: _Endpoint) -> None:

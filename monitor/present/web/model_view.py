@@ -57,7 +57,7 @@ def windows_of(model: ModelSnapshot) -> list[str]:
 
 
 def select(model: ModelSnapshot, now_ms: int, query: Mapping[str, str]) -> Selection:
-    """What the query leaves open follows the gravest alert, since pooled figures would dilute it."""
+    """What the query leaves open follows the most severe alert, since pooled figures would dilute it."""
     alert = next((each.alert for each in firing_alerts(model) if each.idle_s is None), None)
     stream = Stream(ALL_VERSIONS)
     if "version" in query:
@@ -81,8 +81,8 @@ class ModelView:
         self.selection, self.model, self.scores = selection, selection.model, selection.scores
         self.labels = self.scores.counts.labels
         self.summary = ScoreSummary.of_scores(self.scores)
-        self.is_weighed = isinstance(self.scores, ReweightedScores)
-        self.confusions = Confusions(self.scores.counts, lacks_labels=self.is_weighed)
+        self.is_reweighted = isinstance(self.scores, ReweightedScores)
+        self.confusions = Confusions(self.scores.counts, lacks_labels=self.is_reweighted)
         self.firing = firing_alerts(self.model)
         self.has_baselines = selection.stream.segment_by is None  # A segment has baselines of its own.
         self.default_sort = "declared" if len(self.labels) <= FEW_CLASSES else "concern"
@@ -171,14 +171,14 @@ class ModelView:
 
     @cached_property
     def _by_concern(self) -> Ints:
-        """Alerts, then the lowest upper bound: one miss of one example is less news than 60 of 100."""
+        """Alerts, then the lowest upper bound: one miss of one example says less than 60 of 100."""
         rank = {name: rank for rank, name in enumerate(self._alerts)}
         ranks = np.array([rank.get(name, len(rank)) for name in self.labels])
         return np.lexsort([self.scores.recall, self.scores.recall_interval[1], ranks])
 
     @cached_property
     def _alerts(self) -> dict[str, FiringAlert]:
-        """Each class's gravest alert among the selected events, or else elsewhere, or else its dip."""
+        """Each class's most severe alert among the selected events, or else elsewhere, or else its dip."""
         dips = [FiringAlert(dip, None) for dip in self.model.detector.dips if dip.is_firing]
         alerts: dict[str, FiringAlert] = {}
         for each in sorted(self.firing, key=lambda each: not self.selection.includes(each.alert)) + dips:
@@ -206,7 +206,7 @@ class ModelView:
             return Badge("unknown", "Cannot be known")
         if self.scores.recall_is_early[number]:
             return Badge("unknown", "Not yet known")
-        # The detector may rightly be waiting for more, but such a figure is not one to tick.
+        # The detector may rightly wait for more evidence, but such a recall must not be shown in green.
         if (
             self.has_baselines
             and self.scores.recall_interval[1][number] < _FAR_BELOW * watch.baseline[number]

@@ -10,13 +10,14 @@ from monitor.engine.verdict import VersionVerdict
 from monitor.present import blindness
 from monitor.present.blindness import CounterHistory
 from monitor.present.incidents import newest_first
-from monitor.present.web.alerts import LEVELS, by_class, firing_alerts, incidents_of, places_of
-from monitor.present.web.charts import Charts, TimeFormat
+from monitor.present.web.alerts import LEVELS, by_class, firing_alerts, segments_of, spans_of
+from monitor.present.web.charts import Charts
 from monitor.present.web.model_view import ModelView, select, windows_of
 from monitor.present.web.status import ago, label_status, message_status, model_status, source_status
 from monitor.present.web.templating import render
+from monitor.present.web.times import TimeFormat
 
-ROWS_A_PAGE = 25
+ROWS_PER_PAGE = 25
 _PARAMETERS = ("model", "version", "segment_by", "segment", "window", "class", "find", "sort", "page")
 
 
@@ -39,6 +40,7 @@ def page_html(
     view = ModelView(selection, is_blind=bool(blind) or not selection.scores.counts.support.any())
     chosen = {"model": model.name, "window": selection.window, **selection.stream._asdict()}
     link = _Link({**query, **chosen})
+    spans = spans_of([*(each.alert for each in model.incidents), *model.detector.dips])
     return render(
         "page.html",
         live=True,
@@ -46,12 +48,7 @@ def page_html(
         # Until the first event, the model's name may be a stand-in, so the address is left open.
         address=link(page=query.get("page")) if model.counts.streams else "",
         view=view,
-        charts=Charts(
-            view,
-            now_ms,
-            times,
-            incidents_of([*(each.alert for each in model.incidents), *model.detector.dips]),
-        ),
+        charts=Charts(view, now_ms, times, spans),
         listing=_listing(view, query),
         opened=view.row(view.labels.index(query["class"])) if query.get("class") in view.labels else None,
         firing=firing,
@@ -62,7 +59,7 @@ def page_html(
         firing_elsewhere={
             name: found[0].tone for name, found in firing.items() if found and name != model.name
         },
-        places_of=places_of,
+        segments_of=segments_of,
         cards=by_class(view.firing),
         health=health,
         blind=blind,
@@ -81,18 +78,18 @@ def page_html(
 
 
 def _chosen_model(snapshot: Snapshot, name: str | None) -> ModelSnapshot | None:
-    """Unless one is named, the one with the gravest alert."""
+    """Unless one is named, the one with the most severe alert."""
 
-    def calm(model: ModelSnapshot) -> int:
+    def severity_rank(model: ModelSnapshot) -> int:
         return min((LEVELS.index(each.alert.level) for each in firing_alerts(model)), default=len(LEVELS))
 
     if name:
         return next((model for model in snapshot.models if model.name == name), None)
-    return min(snapshot.models, key=calm, default=None)
+    return min(snapshot.models, key=severity_rank, default=None)
 
 
 def _challengers(model: ModelSnapshot) -> list[tuple[str, VersionVerdict]]:
-    """The newest first. One that has been taken out of service is no longer news."""
+    """The newest first. One that has been taken out of service is left out."""
     serving = model.detector.last_served_ms or model.verdicts
     return [
         (version, found)
@@ -106,11 +103,11 @@ def _listing(view: ModelView, query: Mapping[str, str]) -> dict[str, Any]:
     sort, find = query.get("sort") or view.default_sort, query.get("find", "")
     wanted = find.strip().casefold()
     found = [number for number in view.order(sort).tolist() if wanted in view.labels[number].casefold()]
-    pages = max(ceil(len(found) / ROWS_A_PAGE), 1)
+    pages = max(ceil(len(found) / ROWS_PER_PAGE), 1)
     page = min(max(_whole_number(query.get("page", "")), 1), pages)
-    held = map(_whole_number, query.get("rows", "").split(",")[:ROWS_A_PAGE])
+    held = map(_whole_number, query.get("rows", "").split(",")[:ROWS_PER_PAGE])
     numbers = [number for number in dict.fromkeys(held) if 0 <= number < len(view.labels)]
-    rows = list(map(view.row, numbers or found[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]))
+    rows = list(map(view.row, numbers or found[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE]))
     return {"rows": rows, "found": len(found), "page": page, "pages": pages, "sort": sort, "find": find}
 
 

@@ -1,7 +1,7 @@
 """A consumer group member and a transactional producer. docs/scaling.md says why they are not kafka-python's.
 
 A worker has one answer to every `RequestFailed`: it drops what it has not committed, and starts again from
-the group's offsets. So a request is retried here only when Kafka's error means "not yet".
+the group's offsets. So a request is retried here only while its coordinator is loading or busy.
 """
 
 import logging
@@ -39,7 +39,7 @@ _ASSIGNOR = "recall-monitor"  # Kafka keeps consumers that use another out of th
 _GROUP_COORDINATOR, _TRANSACTION_COORDINATOR = 0, 1
 _COUNTS_PARTITION = 0  # One partition keeps the counts and the progress reports in order.
 
-_NOT_YET = {
+_RETRIABLE = {
     errors.CoordinatorLoadInProgressError,
     errors.CoordinatorNotAvailableError,
     errors.ConcurrentTransactionsError,
@@ -103,8 +103,8 @@ class Cluster:
         metadata: ClusterMetadata = self._run(broker, partial(client.get_metadata, topics=topics))
         return metadata
 
-    def find_coordinator(self, kind: int, key: str) -> Address:
-        request = protocol("FindCoordinatorRequest")(key=key, key_type=kind, min_version=1, max_version=3)
+    def find_coordinator(self, key_type: int, key: str) -> Address:
+        request = protocol("FindCoordinatorRequest")(key=key, key_type=key_type, min_version=1, max_version=3)
         response = self.send(self._updater.broker, request, f'find the coordinator of "{key}"')
         return Address(response.host, response.port)
 
@@ -112,7 +112,7 @@ class Cluster:
         self,
         broker: Address,
         request: Any,
-        purpose: str,
+        action: str,
         error_codes: Callable[[Any], Iterable[int]] = lambda response: [response.error_code],
         *,
         wait_s: float = 0.0,
@@ -126,16 +126,16 @@ class Cluster:
         while True:
             response = self._run(broker, lambda connection: connection.send(request), wait_s, channel)
             codes = list(error_codes(response))
-            if _NOT_YET.isdisjoint(map(errors.for_code, codes)) or time.monotonic() > deadline:
-                self.check(codes, purpose)
+            if _RETRIABLE.isdisjoint(map(errors.for_code, codes)) or time.monotonic() > deadline:
+                self.check(codes, action)
                 return response
             time.sleep(_RETRY_BACKOFF_S)
 
-    def check(self, error_codes: Iterable[int], purpose: str) -> None:
+    def check(self, error_codes: Iterable[int], action: str) -> None:
         for error in map(errors.for_code, filter(None, error_codes)):
             self._updater.request_update()
-            kind = TryAgain if error in _REBALANCING else RequestFailed
-            raise kind(f"cannot {purpose}: {_FIXES.get(error) or error.message}")
+            failure = TryAgain if error in _REBALANCING else RequestFailed
+            raise failure(f"cannot {action}: {_FIXES.get(error) or error.message}")
 
     def close(self) -> None:
         self._updater.close()
@@ -191,12 +191,12 @@ class GroupMember:
 
     def committed(self, partitions: Collection[Partition]) -> list[SavedOffset]:
         """If their last owner left a transaction open, this waits for its outcome."""
-        kind = protocol("OffsetFetchRequest")
+        request_type = protocol("OffsetFetchRequest")
         topics = [
-            kind.OffsetFetchRequestTopic(name=topic, partition_indexes=numbers)
+            request_type.OffsetFetchRequestTopic(name=topic, partition_indexes=numbers)
             for topic, numbers in client.by_topic(partitions).items()
         ]
-        request = kind(group_id=self.group_id, topics=topics, require_stable=True, version=7)
+        request = request_type(group_id=self.group_id, topics=topics, require_stable=True, version=7)
         while True:
             response = self._send(request, "read offsets in")
             offsets = [(topic.name, each) for topic in response.topics for each in topic.partitions]
@@ -204,7 +204,7 @@ class GroupMember:
             if errors.UnstableOffsetCommitError.errno not in codes:
                 # An error comes with no offset, which must not pass for a first start.
                 self._cluster.check(codes, f'read offsets in group "{self.group_id}"')
-                return [_position(topic, each) for topic, each in offsets if each.committed_offset >= 0]
+                return [_saved_offset(topic, each) for topic, each in offsets if each.committed_offset >= 0]
             self._cluster.poll(0.2)
             if not self.heartbeat() or self._cluster.stop.is_set():
                 raise TryAgain(f'group "{self.group_id}" keeps rebalancing')
@@ -221,23 +221,25 @@ class GroupMember:
         return not self._must_rejoin
 
     def leave(self) -> None:
-        """Spares the others the wait for this member's session to time out."""
+        """Without this, the group would wait for this member's session to time out."""
         if self._member_id:
-            kind = protocol("LeaveGroupRequest")
+            request = protocol("LeaveGroupRequest")(
+                group_id=self.group_id, member_id=self._member_id, max_version=2
+            )
             with suppress(RequestFailed):
-                self._send(kind(group_id=self.group_id, member_id=self._member_id, max_version=2), "leave")
+                self._send(request, "leave")
 
     def _join(self) -> Any:
-        kind = protocol("JoinGroupRequest")
+        request_type = protocol("JoinGroupRequest")
         topics = protocol("ConsumerProtocolSubscription")(version=0, topics=list(self._topics), user_data=b"")
         while True:
-            request = kind(
+            request = request_type(
                 group_id=self.group_id,
                 session_timeout_ms=1000 * SESSION_TIMEOUT_S,
                 rebalance_timeout_ms=1000 * _REBALANCE_TIMEOUT_S,
                 member_id=self._member_id,
                 protocol_type="consumer",
-                protocols=[kind.JoinGroupRequestProtocol(name=_ASSIGNOR, metadata=topics.encode())],
+                protocols=[request_type.JoinGroupRequestProtocol(name=_ASSIGNOR, metadata=topics.encode())],
             )
             expected = errors.MemberIdRequiredError, errors.UnknownMemberIdError
             response = self._send(request, "join", *expected, wait_s=_REBALANCE_TIMEOUT_S)
@@ -293,7 +295,7 @@ def _partitions(metadata: ClusterMetadata, topics: Iterable[str]) -> set[Partiti
     return {(topic, number) for topic in topics for number in metadata.topics[topic].leaders}
 
 
-def _position(topic: str, offset: Any) -> SavedOffset:
+def _saved_offset(topic: str, offset: Any) -> SavedOffset:
     """An offset's metadata is the topic's id, unless another program committed it."""
     try:
         topic_id = str(UUID(offset.metadata or ""))
@@ -345,7 +347,7 @@ class TransactionalProducer:
     ) -> None:
         """Gives up at once if a quota would make the transaction time out.
 
-        `can_shrink` says that the caller will then try fewer records. If not, later transactions get longer.
+        `can_shrink` says that the caller will then try fewer records. If not, the timeout is raised.
         """
         deadline = time.monotonic() + self._timeout_s / 2
         self._is_open = True
@@ -369,7 +371,7 @@ class TransactionalProducer:
         self._is_open = False
 
     def abort(self) -> None:
-        """Spares `run` the wait for an open transaction to time out."""
+        """Without this, `run` would wait for an open transaction to time out."""
         if self._is_open:
             with suppress(RequestFailed):
                 self.init_transactions()
@@ -384,15 +386,15 @@ class TransactionalProducer:
 
     def _send_offsets(self, positions: Sequence[SavedOffset]) -> None:
         group_id = self._member.group_id
-        purpose = f'commit offsets for group "{group_id}"'
+        action = f'commit offsets for group "{group_id}"'
         request = protocol("AddOffsetsToTxnRequest")(**self._identity, group_id=group_id, max_version=3)
-        self._cluster.send(self._coordinator, request, purpose)
+        self._cluster.send(self._coordinator, request, action)
 
-        kind = protocol("TxnOffsetCommitRequest")
-        topic_kind = kind.TxnOffsetCommitRequestTopic
+        request_type = protocol("TxnOffsetCommitRequest")
+        topic_type = request_type.TxnOffsetCommitRequestTopic
 
         def offset(position: SavedOffset) -> Any:
-            return topic_kind.TxnOffsetCommitRequestPartition(
+            return topic_type.TxnOffsetCommitRequestPartition(
                 partition_index=position.number,
                 committed_offset=position.offset,
                 committed_leader_epoch=position.leader_epoch,
@@ -400,21 +402,21 @@ class TransactionalProducer:
             )
 
         by_topic = groupby(sorted(positions), lambda position: position.topic)
-        topics = [topic_kind(name=name, partitions=list(map(offset, own))) for name, own in by_topic]
+        topics = [topic_type(name=name, partitions=list(map(offset, own))) for name, own in by_topic]
         self._cluster.send(
             self._member.coordinator,
-            kind(**self._identity, **self._member.identity, topics=topics, version=3),
-            purpose,
+            request_type(**self._identity, **self._member.identity, topics=topics, version=3),
+            action,
             lambda response: [each.error_code for topic in response.topics for each in topic.partitions],
         )
 
     def _add_partition(self, topic: str) -> None:
-        kind = protocol("AddPartitionsToTxnRequest")
-        topics = [kind.AddPartitionsToTxnTopic(name=topic, partitions=[_COUNTS_PARTITION])]
+        request_type = protocol("AddPartitionsToTxnRequest")
+        topics = [request_type.AddPartitionsToTxnTopic(name=topic, partitions=[_COUNTS_PARTITION])]
         fields = {f"v3_and_below_{name}": value for name, value in self._identity.items()}
         self._cluster.send(
             self._coordinator,
-            kind(**fields, v3_and_below_topics=topics, max_version=3),
+            request_type(**fields, v3_and_below_topics=topics, max_version=3),
             f'write counts to "{topic}"',
             lambda response: [
                 response.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
@@ -425,26 +427,26 @@ class TransactionalProducer:
         def result(response: Any) -> Any:
             return response.responses[0].partition_responses[0]
 
-        purpose = f'write counts to "{topic}"'
+        action = f'write counts to "{topic}"'
         leader = self._cluster.metadata.topics[topic].leaders.get(_COUNTS_PARTITION)
         if leader is None:
-            raise RequestFailed(self._cluster.problem or f"cannot {purpose}: it has no leader")
-        kind = protocol("ProduceRequest")
-        data = kind.TopicProduceData.PartitionProduceData(index=_COUNTS_PARTITION, records=batch)
-        request = kind(
+            raise RequestFailed(self._cluster.problem or f"cannot {action}: it has no leader")
+        request_type = protocol("ProduceRequest")
+        data = request_type.TopicProduceData.PartitionProduceData(index=_COUNTS_PARTITION, records=batch)
+        request = request_type(
             transactional_id=self._transactional_id,
             acks=-1,
             timeout_ms=round(1000 * _REQUEST_TIMEOUT_S),
-            topic_data=[kind.TopicProduceData(name=topic, partition_data=[data])],
+            topic_data=[request_type.TopicProduceData(name=topic, partition_data=[data])],
             max_version=9,
         )
         # A quota mutes this connection. The commit and the heartbeats must not wait behind it.
         response = self._cluster.send(
-            leader, request, purpose, lambda response: [result(response).error_code], channel="produce"
+            leader, request, action, lambda response: [result(response).error_code], channel="produce"
         )
         if result(response).log_append_time_ms >= 0:
             raise RequestFailed(
-                f"cannot {purpose}: Kafka replaces their times; set message.timestamp.type=CreateTime on it"
+                f"cannot {action}: Kafka replaces their times; set message.timestamp.type=CreateTime on it"
             )
         if response.throttle_time_ms:
             if not self._throttled_until:

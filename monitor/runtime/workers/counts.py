@@ -54,7 +54,7 @@ class CountsWriter:
         self._matcher = cache(lambda model: config.models[model].matcher())
         self._models = config.models
         self._windows_s = list(config.windows_s.values())
-        _check_apart([*((name, (name,)) for name in _FIELDS), *self._steps.items()])
+        _check_disjoint([*((name, (name,)) for name in _FIELDS), *self._steps.items()])
 
     def messages(self, events: Batch) -> Messages:
         rows = fold(events, self._windows_s)
@@ -75,14 +75,14 @@ class CountsWriter:
         """Each distinct value is encoded once, and a body is those pieces joined."""
         pieces = [
             rows.truth.map(lambda truth: b'{"truth":%b' % encode(truth)),
-            rows.prediction.map(partial(_member, "prediction", ...)),
-            rows.model.map(partial(_member, "model", DEFAULT_MODEL)),
-            rows.version.map(partial(_member, "version", DEFAULT_VERSION)),
-            Coded.of(rows.weight.tolist()).map(partial(_member, "event_count", ...)),
+            rows.prediction.map(partial(_json_member, "prediction", ...)),
+            rows.model.map(partial(_json_member, "model", DEFAULT_MODEL)),
+            rows.version.map(partial(_json_member, "version", DEFAULT_VERSION)),
+            Coded.of(rows.weight.tolist()).map(partial(_json_member, "event_count", ...)),
         ]
         if rows.confidence is not None:
             confidences = Coded.of(np.nan_to_num(rows.confidence, nan=-1).round(6).tolist())
-            pieces.append(confidences.map(partial(_member, "confidence", -1)))
+            pieces.append(confidences.map(partial(_json_member, "confidence", -1)))
         if self._steps:
             names = zip(*(rows.segments[path].to_list() for path in self._steps), strict=True)
             pieces.append(Coded.of(list(names)).map(self._segments))
@@ -91,24 +91,24 @@ class CountsWriter:
     def _segments(self, names: Sequence[str]) -> bytes:
         tree = None
         for steps, name in zip(self._steps.values(), names, strict=True):
-            tree = _with(tree, steps, name)
+            tree = _with_leaf(tree, steps, name)
         return b"," + encode(tree)[1:-1]
 
     def _shortened(self, row: Batch) -> Batch:
         (model,) = row.model.to_list()
-        shorten = partial(_shortest, self._matcher(model if model in self._models else ANY_MODEL))
+        shorten = partial(_equivalent_set, self._matcher(model if model in self._models else ANY_MODEL))
         truth, prediction = (side.compact().map(shorten) for side in (row.truth, row.prediction))
         return replace(row, truth=truth, prediction=prediction)
 
 
-def _member(name: str, default: object, value: object) -> bytes:
+def _json_member(name: str, default: object, value: object) -> bytes:
     return b"" if value == default else b',"%b":%b' % (name.encode(), encode(value))
 
 
-def _with(tree: Any, steps: Steps, name: str) -> Any:
+def _with_leaf(tree: Any, steps: Steps, name: str) -> Any:
     """The tree, with a name at the end of these steps.
 
-    >>> _with({"a": 1}, ("tags", 1, "lang"), "fr")
+    >>> _with_leaf({"a": 1}, ("tags", 1, "lang"), "fr")
     {'a': 1, 'tags': [None, {'lang': 'fr'}]}
     """
     if not steps:
@@ -119,11 +119,11 @@ def _with(tree: Any, steps: Steps, name: str) -> Any:
         tree.setdefault(step)
     else:
         tree = (tree or []) + [None] * (step + 1 - len(tree or ()))
-    tree[step] = _with(tree[step], steps[1:], name)
+    tree[step] = _with_leaf(tree[step], steps[1:], name)
     return tree
 
 
-def _shortest(matcher: Matcher, value: LabelValue) -> LabelValue:
+def _equivalent_set(matcher: Matcher, value: LabelValue) -> LabelValue:
     """A set that scores the same: its declared labels, and one stand-in for all that is undeclared."""
     if not isinstance(value, tuple):  # The decoder has shortened a single label already.
         return value
@@ -134,7 +134,7 @@ def _shortest(matcher: Matcher, value: LabelValue) -> LabelValue:
     return None if side.is_blank[0] else tuple(labels)
 
 
-def _check_apart(paths: Iterable[tuple[str, Steps]]) -> None:
+def _check_disjoint(paths: Iterable[tuple[str, Steps]]) -> None:
     for (first, ours), (second, theirs) in combinations(paths, 2):
         fork = next(((a, b) for a, b in zip(ours, theirs, strict=False) if a != b), None)
         if fork is None or type(fork[0]) is not type(fork[1]):

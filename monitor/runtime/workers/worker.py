@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
+from itertools import starmap
 from threading import Event
 
 from monitor.config.schema import Config
@@ -40,7 +41,7 @@ log = logging.getLogger(__name__)
 _COMMIT_INTERVAL_S = 0.5
 _IDLE_COMMIT_INTERVAL_S = 1.0  # `run` needs a progress report even when there is nothing to count.
 _MAX_COMMIT_ROWS = 250_000
-_ONE_POLL = 1  # As a limit on rows: the first poll that gives any ends the transaction.
+_ONE_POLL = 1  # A limit of one row ends the transaction after the first poll that gives any.
 _OUTAGE_MS = 3_000
 _RETRY_S = 1.0
 _REJOIN_S = 0.1
@@ -109,11 +110,11 @@ class Worker:
             if self._began_ms - last_ms > _OUTAGE_MS:
                 reader.watermark.note_outage(last_ms)
             if self._producer.is_throttled:  # It waits here, because an open transaction would time out.
-                self._show_reading(reader, self._producer.problem)
+                self._publish_reader_health(reader, self._producer.problem)
                 self._stop.wait(0.1)
                 continue
             self._commit(reader, self._read(reader))
-            self._show_reading(reader, self._cluster.problem)
+            self._publish_reader_health(reader, self._cluster.problem)
 
     def _read(self, reader: Reader) -> list[Batch]:
         """The events of one transaction."""
@@ -132,8 +133,7 @@ class Worker:
 
     def _commit(self, reader: Reader, batches: list[Batch]) -> None:
         saved = reader.positions
-        positions = {SavedOffset(*each) for each in saved["positions"]}
-        positions = {each for each in positions if each.offset is not None}
+        positions = {each for each in starmap(SavedOffset, saved["positions"]) if each.offset is not None}
         self._cluster.poll()
         if positions:
             moved = positions - self._committed
@@ -167,7 +167,7 @@ class Worker:
         if isinstance(failure, TryAgain) and wall_ms() - self.snapshot.now_ms < _MAX_SILENT_RETRYING_MS:
             self._stop.wait(_REJOIN_S)
         elif not self._stop.is_set():
-            self._show(self._health_when_down(str(failure)))
+            self._publish(self._health_when_down(str(failure)))
             self._stop.wait(_RETRY_S)
 
     def _health_when_down(self, problem: str | None) -> Health:
@@ -175,11 +175,11 @@ class Worker:
             self._counts.health(), source_problem=problem, caught_up=False, lost_records=self._lost
         )
 
-    def _show_reading(self, reader: Reader, problem: str | None) -> None:
+    def _publish_reader_health(self, reader: Reader, problem: str | None) -> None:
         health = reader.health(wall_ms())
-        self._show(replace(health, source_problem=problem, caught_up=False) if problem else health)
+        self._publish(replace(health, source_problem=problem, caught_up=False) if problem else health)
 
-    def _show(self, health: Health) -> None:
+    def _publish(self, health: Health) -> None:
         self.snapshot = Snapshot(wall_ms(), (), health)
         self._log.note(self.snapshot)
 

@@ -28,7 +28,7 @@ class OffsetCommitter:
         self._group = group
         self._any_broker = any_broker
         self._connection: BrokerConnection | None = None
-        self._is_coordinator = False  # Until then, the connection is to a broker that can name that.
+        self._is_coordinator = False  # If not, the connection is to a broker that is asked for it.
         self._wanted: Mapping[Partition, int] = {}
         self._committed: Mapping[Partition, int] = {}
         self._tried_at = -math.inf

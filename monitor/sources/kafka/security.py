@@ -23,7 +23,7 @@ from monitor.core.text import printable
 log = logging.getLogger(__name__)
 
 TOKEN_TIMEOUT_S = 3.0
-_MAX_ANSWER_BYTES = 2**20
+_MAX_RESPONSE_BYTES = 2**20
 
 
 class BearerToken(NamedTuple):
@@ -93,7 +93,7 @@ def _bearer(token: str | None, sasl: SaslSettings) -> BearerToken:
     return BearerToken(token, sasl.extensions)
 
 
-class _TokenAnswer(msgspec.Struct):
+class _TokenResponse(msgspec.Struct):
     access_token: str | None = None
     expires_in: float = 60.0  # Optional in OAuth.
     error: str = ""
@@ -116,7 +116,7 @@ class TokenEndpoint:
         now = self._clock()
         if self._token is None or now >= self._renew_at:
             try:
-                answer = self._ask()
+                answer = self._fetch()
                 self._token = _bearer(answer.access_token, self._sasl)
                 self._renew_at, self._expires_at = now + answer.expires_in / 2, now + answer.expires_in
             except ConfigError as error:
@@ -125,23 +125,20 @@ class TokenEndpoint:
                 log.warning("%s; the last token is good for %.0f s more", error, self._expires_at - now)
         return self._token
 
-    def _ask(self) -> _TokenAnswer:
+    def _fetch(self) -> _TokenResponse:
         try:
             status, body = self._post()
         except (OSError, HTTPException) as error:
             why = error if isinstance(error, OSError) else "it does not answer in HTTP"
             raise ConfigError(f"cannot reach the token endpoint {self._sasl.token_url}: {why}") from None
         try:
-            answer = msgspec.json.decode(body, type=_TokenAnswer, strict=False)
+            answer = msgspec.json.decode(body, type=_TokenResponse, strict=False)
         except (ValueError, msgspec.DecodeError, RecursionError):
-            answer = _TokenAnswer()
+            answer = _TokenResponse()
         if status != HTTPStatus.OK or not answer.access_token:
             # Only OAuth's error code is shown, as the rest of the answer may repeat the secret.
-            code = (
-                f", {answer.error}"
-                if re.fullmatch(r"(invalid|unauthorized|unsupported)_[a-z_]+", answer.error)
-                else ""
-            )
+            is_code = re.fullmatch(r"(invalid|unauthorized|unsupported)_[a-z_]+", answer.error)
+            code = f", {answer.error}" if is_code else ""
             raise ConfigError(
                 f"the token endpoint {self._sasl.token_url} gave no token (HTTP {status}{code}); "
                 "check sasl.client_id, the secret and sasl.scope"
@@ -165,7 +162,7 @@ class TokenEndpoint:
         with closing(connection):
             connection.request("POST", url.path or "/", urlencode(form), headers)
             with connection.getresponse() as response:
-                return response.status, response.read(_MAX_ANSWER_BYTES)
+                return response.status, response.read(_MAX_RESPONSE_BYTES)
 
 
 class AwsSession:

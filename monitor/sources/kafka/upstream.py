@@ -22,7 +22,7 @@ from monitor.sources.messages import Messages, Partition, SourceStatus
 
 log = logging.getLogger(__name__)
 
-HEADER = "recall-monitor-progress"
+PROGRESS_HEADER = "recall-monitor-progress"
 REPORT_TIMEOUT_S = 60.0  # A dead worker's partitions are taken over well within this.
 _CONFIG_MAX_AGE_S = 30.0
 _TOPIC_RESOURCE = 2
@@ -45,7 +45,9 @@ def progress_report(
     header = msgspec.json.encode({_name(*partition): ms for partition, ms in counted_to_ms.items()})
     body = {"truth": None, "prediction": None, "event_count": 0, "partitions": partition_counts}
     zero = np.zeros(1, np.int64)
-    return Messages(topic, [msgspec.json.encode(body)], zero, zero, zero + now_ms, headers={HEADER: [header]})
+    return Messages(
+        topic, [msgspec.json.encode(body)], zero, zero, zero + now_ms, headers={PROGRESS_HEADER: [header]}
+    )
 
 
 class WorkerProgress:
@@ -70,7 +72,7 @@ class WorkerProgress:
 
     def take(self, messages: Messages, now_s: float) -> Messages:
         """Takes in the reports, and gives the counts without them."""
-        headers = messages.headers[HEADER]
+        headers = messages.headers[PROGRESS_HEADER]
         is_count = np.ones(len(messages), np.bool_)
         latest: dict[str, int | None] = {}
         bodies: dict[bytes, _ReportBody | None] = {}
@@ -128,7 +130,10 @@ class WorkerProgress:
                 self._counted_to.pop(_name(topic, number), None)
 
     def _forget_unread_topics(self, now_s: float, *, has_reports: bool) -> None:
-        """On reports that no longer name a topic, or after a minute of counts alone. Never on silence."""
+        """A topic is forgotten when reports stop naming it, or after a minute of counts with no report.
+
+        Silence forgets nothing, since it may mean that the workers are down.
+        """
         if has_reports:
             self._only_counts_since_s = None
         elif self._only_counts_since_s is None:
@@ -149,7 +154,7 @@ class CountsSource(KafkaSource):
         headers: Sequence[str] = (),
         **options: Any,
     ) -> None:
-        super().__init__(settings, saved=saved, headers=[*headers, HEADER], **options)
+        super().__init__(settings, saved=saved, headers=[*headers, PROGRESS_HEADER], **options)
         progress = saved.get("workers", {"is_empty": False}) if saved else {}
         self._workers = WorkerProgress(progress, time.monotonic())
         self._config_connection: BrokerConnection | None = None
@@ -191,14 +196,14 @@ class CountsSource(KafkaSource):
             self._config_connection.start(self._find_compacted, self._on_compacted)
 
     async def _find_compacted(self, connection: BrokerConnection) -> list[str]:
-        kind = protocol("DescribeConfigsRequest")
+        request_type = protocol("DescribeConfigsRequest")
         resources = [
-            kind.DescribeConfigsResource(
+            request_type.DescribeConfigsResource(
                 resource_type=_TOPIC_RESOURCE, resource_name=topic, configuration_keys=["cleanup.policy"]
             )
             for topic in self._loop.settings.topics
         ]
-        response = await connection.send(kind(resources=resources))
+        response = await connection.send(request_type(resources=resources))
         return [
             result.resource_name
             for result in response.results
@@ -214,9 +219,9 @@ def _name(topic: str, number: int) -> str:
     return f"{topic}/{number}"
 
 
-def _decode(content: bytes | None, kind: Any) -> Any:
+def _decode(content: bytes | None, schema: Any) -> Any:
     """None if it is not what a report holds."""
     try:
-        return msgspec.json.decode(content or b"", type=kind)
+        return msgspec.json.decode(content or b"", type=schema)
     except ValueError:
         return None

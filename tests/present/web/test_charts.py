@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.present.web.charts import Charts, RowFormat, TimeFormat
+from monitor.present.web.charts import Charts
 from monitor.present.web.model_view import ModelView, Selection
+from monitor.present.web.times import RowFormat, TimeFormat
 from tests.present.web.scenes import Scene
 
 DAY_MS = 86_400_000

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monitor.sources.kafka.upstream import HEADER, WorkerProgress, progress_report
+from monitor.sources.kafka.upstream import PROGRESS_HEADER, WorkerProgress, progress_report
 from monitor.sources.messages import Messages
 
 COUNT = b'{"truth":"A","prediction":"A","event_count":3}'
@@ -15,13 +15,13 @@ COUNT = b'{"truth":"A","prediction":"A","event_count":3}'
 def report(reached_ms, topics=None):
     reached_ms = {("t", number): time_ms for number, time_ms in reached_ms.items()}
     written = progress_report("counts", reached_ms, topics or {"t": 2}, now_ms=0)
-    return written.values[0], written.headers[HEADER][0]
+    return written.values[0], written.headers[PROGRESS_HEADER][0]
 
 
 def polled(*records):
     values, headers = map(list, zip(*records, strict=True))
     offsets = np.arange(len(values))
-    return Messages("counts", values, 0 * offsets, offsets, 10 * offsets, headers={HEADER: headers})
+    return Messages("counts", values, 0 * offsets, offsets, 10 * offsets, headers={PROGRESS_HEADER: headers})
 
 
 @pytest.fixture
