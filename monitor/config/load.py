@@ -107,20 +107,27 @@ class _TextEnvironment(EnvSettingsSource):
         return json.loads(value) if value.startswith(("[", "{")) else value
 
 
-def _resolve_paths(given: Any, folder: Path, key: str = "") -> Any:
+def _resolve_paths(given: Any, folder: Path, keys: tuple[str, ...] = ()) -> Any:
     """A path in the file is relative to the file, wherever the command is run."""
     if isinstance(given, dict):
-        return {name: _resolve_paths(value, folder, f"{key}.{name}") for name, value in given.items()}
+        return {key: _resolve_paths(value, folder, (*keys, key)) for key, value in given.items()}
     if isinstance(given, list):
-        return [_resolve_paths(value, folder, key) for value in given]
-    steps = key.split(".")[1:]
-    is_baseline = (
-        steps[0] == "models" and steps[-1] == "baseline" and not str(given).replace(".", "", 1).isdigit()
-    )
-    is_path = key in (".state", ".source.file.path") or (steps[0] != "models" and key.endswith("_file"))
-    if (is_path or is_baseline) and isinstance(given, str) and given != "-":
+        return [_resolve_paths(value, folder, keys) for value in given]
+    if isinstance(given, str) and _is_path(keys, given):
         return str(folder / Path(given).expanduser())
     return given
+
+
+def _is_path(keys: tuple[str, ...], value: str) -> bool:
+    """By its whole place, since a user's label or field may be named `baseline` or `source_file` too."""
+    match keys:
+        case ("state",) | ("source", "file", "path"):
+            return value != "-"
+        case ("source" | "server" | "schema_registry", *_, last):
+            return last.endswith("_file")
+        case ("models", _, "baseline"):
+            return not value.replace(".", "", 1).isdigit()  # Otherwise it is a recall.
+    return False
 
 
 def _without_unset(flags: dict[str, Any]) -> dict[str, Any]:

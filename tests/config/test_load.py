@@ -66,6 +66,15 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
     assert config.models["m"].baseline == tmp_path / "v.csv"
 
 
+def test_a_label_or_a_field_that_is_named_like_a_path_setting_keeps_its_values(load):
+    config = load(
+        "fields: {only: {source_file: a.csv}}\n"
+        "models: {m: {labels: [baseline, stress], aliases: {baseline: [rest]}}}"
+    )
+    assert config.fields.only == {"source_file": ["a.csv"]}
+    assert config.models["m"].aliases == {"baseline": ["rest"]}
+
+
 def test_a_join_with_nothing_after_it_is_not_quietly_off(load):
     with pytest.raises(ConfigError, match="join is empty"):
         load(KAFKA + MODEL + "join:\n")
