@@ -82,7 +82,7 @@ class Entries:
 
     @staticmethod
     def of_messages(batch: Batch, keys: Keys) -> "Entries":
-        truth = batch.truth.map(lambda label: msgpack.encode(label) if has_truth(label) else b"")
+        truth = batch.truth.compact().map(lambda label: msgpack.encode(label) if has_truth(label) else b"")
         return Entries(
             key=keys,
             time_ms=batch.time_ms,
@@ -101,6 +101,7 @@ class Entries:
         def column(name: str, of: Sequence[Any] = rows, dtype: Any = np.int64) -> NDArray[Any]:
             return np.fromiter(map(attrgetter(name), of), dtype, len(rows))
 
+        # A first truth has a `time_ms` and a `position`, and the row's own stand in where it has none.
         firsts = [row.truths[0] if row.truths else row for row in rows]
         truths = [row.truths for row in rows]
         return Entries(

@@ -1,6 +1,6 @@
 """Batches of messages in, batches of events out. Every change goes into the store's open transaction."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
@@ -36,6 +36,7 @@ class _Counters(Struct):
     pending: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_SIDES, 0))
     expired: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_SIDES, 0))
     corrections: int = 0
+    # Pairs, by bucket of `_DELAY_BOUNDS_S`.
     delays: list[int] = field(default_factory=lambda: [0] * len(_DELAY_BOUNDS_S))
     delay_sum_s: float = 0.0
 
@@ -57,7 +58,7 @@ class _Counters(Struct):
 
 
 class _Summary(Struct):
-    end: int = 0
+    end: int = 0  # Of the log.
     counters: _Counters = field(default_factory=_Counters)
 
 
@@ -96,29 +97,26 @@ class Join:
             return
         stored, addresses = found
         entries = Entries.concatenate([stored, Entries.of_messages(batch, keys)])
-        usual, rest = pair_single_truths(entries, len(stored), self._horizon_ms)
-        changes = (
-            [usual, pair_in_order(entries, rest, len(stored), self._horizon_ms)] if len(rest) else [usual]
-        )
-        for each in changes:
-            self._keep(each, stored, addresses)
-        results = np.bincount(np.concatenate([each.results for each in changes])).tolist()
-        yield (
-            self._events(batch, changes, len(stored)),
-            {result: count for result, count in zip(RESULTS, results, strict=False) if count},
-        )
+        changes, rest = pair_single_truths(entries, len(stored), self._horizon_ms)
+        if len(rest):
+            changes += pair_in_order(entries, rest, len(stored), self._horizon_ms)
+        self._keep(changes, stored, addresses)
+        counts = np.bincount(changes.results, minlength=len(RESULTS)).tolist()
+        results = {result: count for result, count in zip(RESULTS, counts, strict=True) if count}
+        yield self._events(batch, changes, len(stored)), results
 
-    def expire(self, watermark_ms: int, count_pairs: Callable[[Batch], object] = id) -> bool:
+    def expire(self, watermark_ms: int, count_pairs: Callable[[Batch], object] = lambda _: None) -> bool:
         """Removes entries that no message from the watermark on can meet. True if more of them are due.
 
         Predictions that get their model's `default_truth` go to `count_pairs`. If there are such models, none
         is left due, since the detector must have those pairs before it passes their time.
         """
-        about = _EXPIRIES_AT_ONCE + 2 * (self._log.end - self._end_at_expiry)  # Outpaces the adding.
+        # Twice what was added since the last call, so that expiry never falls behind.
+        limit = _EXPIRIES_AT_ONCE + 2 * (self._log.end - self._end_at_expiry)
         self._end_at_expiry = self._log.end
         while True:
             with self._access("save"):
-                entries, is_unfinished = self._log.remove_older(watermark_ms - self._horizon_ms, about)
+                entries, is_unfinished = self._log.remove_older(watermark_ms - self._horizon_ms, limit)
             _count_waiting(self._counters.pending, entries, -1)
             if self._has_defaults:
                 entries = self._give_defaults(entries, count_pairs)
@@ -135,7 +133,7 @@ class Join:
 
     def _keep(self, changes: Changes, stored: Entries, addresses: Ints) -> None:
         with self._access("save"):
-            self._log.remove(addresses[changes.removed])
+            self._log.remove(np.sort(addresses[changes.removed]))
             self._log.append(changes.added)
         _count_waiting(self._counters.pending, changes.added)
         _count_waiting(self._counters.pending, stored[changes.removed], -1)
@@ -149,8 +147,8 @@ class Join:
 
         def default_of(prediction: bytes) -> bytes:
             settings = prediction and (models.get(predictor_of(prediction)[0]) or models.get(ANY_MODEL))
-            has_default = settings and settings.default_truth is not None
-            return msgpack.encode(settings.default_truth) if settings and has_default else b""
+            truth = settings.default_truth if settings else None
+            return b"" if truth is None else msgpack.encode(truth)
 
         defaults = expired.prediction.map(default_of)
         gets_one = defaults.lookup(bool, np.bool_) & ~expired.has_truth
@@ -160,13 +158,11 @@ class Join:
             count_pairs(pairs.as_events(np.full(len(pairs), Kind.PAIR.value), pairs.position, segment_fields))
         return expired[~gets_one]
 
-    def _events(self, batch: Batch, changes: Sequence[Changes], stored: int) -> Batch:
+    def _events(self, batch: Batch, changes: Changes, stored: int) -> Batch:
         """New predictions and pairs, in the order of the messages that caused them."""
-        causes = np.concatenate([each.causes for each in changes])
-        order = np.argsort(causes, kind="stable")
-        rows, kinds = causes[order] - stored, np.concatenate([each.kinds for each in changes])[order]
-        entries = Entries.concatenate([each.events for each in changes])[order]
-        events = entries.as_events(kinds, batch.position[rows], batch.segments)
+        order = np.argsort(changes.causes, kind="stable")
+        rows = changes.causes[order] - stored
+        events = changes.events[order].as_events(changes.kinds[order], batch.position[rows], batch.segments)
         events = replace(events, id=None if batch.id is None else batch.id[rows])
         if self._horizon_ms == _NO_HORIZON_MS:
             events = replace(events, label_delay_ms=None)
@@ -190,5 +186,6 @@ class Join:
 
 def _count_waiting(by_side: dict[str, int], entries: Entries, sign: int = 1) -> None:
     """Adds the entries that lack their other half."""
-    by_side["prediction"] += sign * int(np.count_nonzero(~entries.has_truth))
-    by_side["truth"] += sign * int(np.count_nonzero(~entries.has_prediction))
+    if len(entries):
+        by_side["prediction"] += sign * int(np.count_nonzero(~entries.has_truth))
+        by_side["truth"] += sign * int(np.count_nonzero(~entries.has_prediction))

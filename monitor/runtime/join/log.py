@@ -30,12 +30,21 @@ MOST_BYTES_AT_ONCE = 2**24  # Of predictions and truths. Decoded, a set of label
 _NEVER_MS = np.iinfo(np.int64).max
 _PAGE = 2**14  # Addresses whose bits are saved together.
 _LOW_BITS = MAX_SPAN - 1
-_RUN_RATIO = 6
+_RUN_RATIO = 6  # Each run of the index is at least so many times as long as the next.
 _SLOTS_AT_ONCE = 2**18
 _FINGERPRINT = np.dtype("<u4")  # The first bytes of a key.
 _BLOCKS_AT_ONCE = 2**14
-_INTEGERS = "time_ms", "predicted_ms", "truth_ms", "position", "weight", "truth_count"
-_NUMBERS = np.dtype([*((name, "<i8") for name in _INTEGERS), ("confidence", "<f8")])  # Of an entry.
+_BODY_BYTES_AT_ONCE = 2**19
+_NUMBER_COLUMNS = {
+    "time_ms": "<i8",
+    "predicted_ms": "<i8",
+    "truth_ms": "<i8",
+    "position": "<i8",
+    "weight": "<i8",
+    "truth_count": "<i8",
+    "confidence": "<f8",
+}
+_NUMBERS = np.dtype(list(_NUMBER_COLUMNS.items()))
 
 
 class _Head(Struct, array_like=True, gc=False):
@@ -50,7 +59,7 @@ class _Block(_Head):
 
 
 class _Body(Struct, array_like=True, gc=False):
-    numbers: bytes
+    numbers: bytes  # An array of `_NUMBERS`.
     predictions: list[bytes]
     truths: list[bytes]
 
@@ -72,6 +81,7 @@ class Log:
             self._add_to_index(heads)
         if len(self._index) != self._live.count:
             raise Damage("a row of join_blocks is missing")
+        self._last_block = self._read(np.arange(end // BLOCK * BLOCK, end), inf)  # Until it is full.
 
     def find(self, keys: Keys, most_bytes: float = inf) -> tuple[Entries, Ints] | None:
         """The entries with these keys, and a few with others, and their addresses. None if too large."""
@@ -91,10 +101,11 @@ class Log:
 
         # The last block is filled up first, so that a trickle of messages takes no more room than a flood.
         first = self.end // BLOCK
-        entries = Entries.concatenate([self._read(np.arange(first * BLOCK, self.end), inf), entries])
+        entries = Entries.concatenate([self._last_block, entries])
         self._blocks.put(enumerate(encode_blocks(entries), first))
         oldest_ms = _oldest_ms(entries)
         self._live.set_oldest(first + np.arange(len(oldest_ms)), oldest_ms)
+        self._last_block = entries[np.arange(len(entries) // BLOCK * BLOCK, len(entries))]
         self.end += len(addresses)
 
     def remove(self, addresses: Ints) -> None:
@@ -103,26 +114,26 @@ class Log:
             return
         emptied = self._live.remove(addresses)
         self._blocks.delete(emptied[emptied != self.end // BLOCK].tolist())
+        # Removed entries stay in the index until they are a third of it.
         if len(self._index) > 1.5 * self._live.count + 2**16:
             self._index.keep_only(self._live.of)
 
-    def remove_older(self, time_ms: int, about: int) -> tuple[Entries, bool]:
-        """Checks about so many entries. Gives those that it removed, and whether more are left to check."""
+    def remove_older(self, time_ms: int, limit: int) -> tuple[Entries, bool]:
+        """Checks up to `limit` entries. Gives those that it removed, and whether more are left to check."""
         due = self._live.blocks_older_than(time_ms)
-        blocks = due[: about // BLOCK]
+        blocks = due[: limit // BLOCK]
         if not len(blocks):
             return NO_ENTRIES, False
         addresses = self._live.in_blocks(blocks)
         entries = self._read(addresses, MOST_BYTES_AT_ONCE)
         if len(entries) < len(addresses):
             blocks, addresses = blocks[blocks < addresses[len(entries)] // BLOCK], addresses[: len(entries)]
-        times_ms = entries.time_ms
-        is_old = times_ms < time_ms
-        starts = run_starts(addresses // BLOCK)
-        self._live.set_oldest(blocks, _NEVER_MS)
-        self._live.set_oldest(
-            addresses[starts] // BLOCK, np.minimum.reduceat(np.where(is_old, _NEVER_MS, times_ms), starts)
+        is_old = entries.time_ms < time_ms
+        oldest_ms = np.full(len(blocks), _NEVER_MS)
+        np.minimum.at(
+            oldest_ms, np.searchsorted(blocks, addresses[~is_old] // BLOCK), entries.time_ms[~is_old]
         )
+        self._live.set_oldest(blocks, oldest_ms)
         self.remove(addresses[is_old])
         return entries[is_old], len(due) > len(blocks)
 
@@ -136,11 +147,13 @@ class Log:
             return NO_ENTRIES
         numbers = _distinct(addresses // BLOCK)
         rows, parts = _rows_in(numbers, addresses), []
-        for keys, bodies in _decompressed(self._blocks.get(numbers.tolist())):
+        for keys, bodies in _decompressed(
+            self._blocks.get(numbers.tolist()), min(most_bytes, _BODY_BYTES_AT_ONCE)
+        ):
             end = np.searchsorted(rows, len(keys))
             parts.append(part := _entries(keys, bodies, rows[:end]))
             rows = rows[end:] - len(keys)
-            most_bytes -= sum(map(len, chain(part.prediction.values, part.truth.values)))
+            most_bytes -= part.prediction.lookup(len).sum() + part.truth.lookup(len).sum()
             if most_bytes < 0:
                 break
         return Entries.concatenate(parts)
@@ -155,7 +168,7 @@ class Log:
 
 def encode_blocks(entries: Entries) -> Iterator[bytes]:
     table = np.empty(len(entries), _NUMBERS)
-    for name in _NUMBERS.names or ():
+    for name in _NUMBER_COLUMNS:
         table[name] = getattr(entries, name)
     keys, numbers = entries.key.data, table.data
     predictions, truths = entries.prediction.to_list(), entries.truth.to_list()
@@ -165,15 +178,15 @@ def encode_blocks(entries: Entries) -> Iterator[bytes]:
         yield _encode((oldest_ms, keys[rows], memoryview(body)))
 
 
-def _decompressed(blocks: Iterable[bytes]) -> Iterator[tuple[Keys, list[_Body]]]:
-    """The keys and bodies of a bounded amount of blocks at a time."""
+def _decompressed(blocks: Iterable[bytes], most_bytes: float) -> Iterator[tuple[Keys, list[_Body]]]:
+    """The blocks' keys and bodies, in parts that end as soon as they pass `most_bytes`."""
     keys, bodies, size = [], [], 0
     for block in map(_decode_block, blocks):
         data = lz4.decompress_block(block.body)
         keys.append(block.keys)
         bodies.append(_decode_body(data))
         size += len(data)
-        if size > MOST_BYTES_AT_ONCE // 32:
+        if size > most_bytes:
             yield np.frombuffer(b"".join(keys), KEY), bodies
             keys, bodies, size = [], [], 0
     if bodies:
@@ -190,7 +203,7 @@ def _entries(keys: Keys, bodies: list[_Body], rows: Ints) -> Entries:
         key=keys[rows],
         prediction=values("predictions"),
         truth=values("truths"),
-        **{name: numbers[name] for name in _NUMBERS.names or ()},
+        **{name: numbers[name] for name in _NUMBER_COLUMNS},
     )
 
 
@@ -221,7 +234,7 @@ class Liveness:
         self.count = int(np.count_nonzero(self._is_live))
 
     def of(self, addresses: Ints) -> Bools:
-        """Whether each address is live. These alone may come in any order."""
+        """Whether each address is live. Here the addresses may come in any order."""
         return (addresses >= self.start) & self._is_live.take(addresses - self.start, mode="clip")
 
     def in_blocks(self, blocks: Ints) -> Ints:
@@ -245,7 +258,7 @@ class Liveness:
         return emptied
 
     def set_oldest(self, blocks: Ints, time_ms: Ints | int) -> None:
-        """No live entry of the block may be older. Too early a time only costs a needless look."""
+        """No live entry of the block may be older. Too early a time only costs a needless read."""
         self._oldest_ms[blocks - self.start // BLOCK] = time_ms
 
     def blocks_older_than(self, time_ms: int) -> Ints:
@@ -267,6 +280,7 @@ class Liveness:
         return self._is_live[page * _PAGE - self.start :][:_PAGE]
 
     def _slide(self, first_new: int, last_new: int) -> None:
+        """Drops the pages below the lowest live address, and makes room with a quarter to spare."""
         lowest = self.start + int(self._is_live.argmax()) if self.count else first_new
         start = lowest // _PAGE * _PAGE
         dropped, self.start = start - self.start, start
@@ -284,8 +298,8 @@ def _distinct(ascending: Ints) -> Ints:
 class Index:
     """From a key's fingerprint to the addresses of its entries, in 8 bytes of memory an entry.
 
-    A slot is a 32-bit fingerprint above the low 32 bits of an address. Slots lie in a few sorted runs, each
-    several times longer than the next, so that adding and finding both work on whole arrays.
+    A slot is a 32-bit fingerprint above the low 32 bits of an address. Slots lie in a few sorted runs, as in
+    a log-structured merge tree, so that adding and finding both work on whole arrays.
     """
 
     def __init__(self) -> None:
@@ -300,7 +314,7 @@ class Index:
         if not len(addresses):
             return
         self._highest = int(addresses[-1])
-        run = np.sort(_first_slots(fingerprints) | addresses & _LOW_BITS)
+        run = np.sort(_lowest_slots(fingerprints) | addresses & _LOW_BITS)
         while self._runs and len(self._runs[-1]) < _RUN_RATIO * len(run):
             run = np.concatenate([self._runs.pop(), run])
             run.sort(kind="stable")  # It notices the two sorted halves, and merges them in linear time.
@@ -308,7 +322,7 @@ class Index:
 
     def find(self, fingerprints: Fingerprints) -> Ints:
         """Every address that was added with one of these fingerprints, in ascending order."""
-        wanted = np.sort(_first_slots(fingerprints))  # In order, the searches share the processor's cache.
+        wanted = np.sort(_lowest_slots(fingerprints))  # In order, the searches share the processor's cache.
         wanted = wanted[run_starts(wanted)]
         found = [np.zeros(0, np.int64)]
         for run in self._runs:
@@ -316,6 +330,7 @@ class Index:
             is_there = run.take(starts, mode="clip") & ~_LOW_BITS == wanted
             starts = starts[is_there]
             sizes = np.searchsorted(run, wanted[is_there] | _LOW_BITS, side="right") - starts
+            # Each of the ranges from `starts` on, end to end.
             found.append(run[np.repeat(starts + sizes - np.cumsum(sizes), sizes) + np.arange(sizes.sum())])
         return np.sort(self._addresses(np.concatenate(found)))
 
@@ -326,10 +341,11 @@ class Index:
         self._runs = [run for run in self._runs if len(run)]
 
     def _addresses(self, slots: Ints) -> Ints:
+        """Restores the high bits, which is possible since all are within `MAX_SPAN` of the highest."""
         return self._highest - (self._highest - (slots & _LOW_BITS) & _LOW_BITS)
 
 
-def _first_slots(fingerprints: Fingerprints) -> Ints:
+def _lowest_slots(fingerprints: Fingerprints) -> Ints:
     return fingerprints.astype(np.int64) << 32
 
 

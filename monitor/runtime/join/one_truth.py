@@ -14,12 +14,15 @@ from monitor.core.grouping import Groups
 from monitor.runtime.join.entries import Entries, predictor_of
 from monitor.runtime.join.pairing import DUPLICATE, MAX_ENTRIES_PER_ID, PENDING, SCORED, UNLABELLED, Changes
 
-_ID_BITS = 40  # With a row's number they fit one integer, which sorts fastest.
+_ID_BITS = 40  # So many bits of a key and a row's number fit one integer, which sorts fastest.
 _NO_ROW = -1
 
 
 def pair_single_truths(entries: Entries, stored: int, horizon_ms: int) -> tuple[Changes, Ints]:
-    """The first `stored` entries are from the log, and the rest are messages. Gives the other rows too."""
+    """The first `stored` entries are from the log, and the rest are messages.
+
+    Also gives the rows that it leaves to `pair_in_order`.
+    """
     by_id = Groups(entries.key.view(np.int64)[::2] >> 64 - _ID_BITS)
     ids, rows = by_id.of_rows(), np.arange(len(entries))
     is_taken = _is_simple(entries, stored, horizon_ms, by_id, ids)[ids]
@@ -28,10 +31,10 @@ def pair_single_truths(entries: Entries, stored: int, horizon_ms: int) -> tuple[
 
     truth_of_id = np.full(len(by_id), _NO_ROW)
     truth_of_id[ids[has_truth]] = rows[has_truth]
-    truths = truth_of_id[ids]
-    paired = np.flatnonzero(is_first & (truths != _NO_ROW) & (np.maximum(rows, truths) >= stored))
-    truths = truths[paired]
-    causes = np.maximum(paired, truths)
+    own_truth = truth_of_id[ids]
+    later_half = np.maximum(rows, own_truth)
+    paired = np.flatnonzero(is_first & (own_truth != _NO_ROW) & (later_half >= stored))
+    truths, causes = own_truth[paired], later_half[paired]
 
     # A stored pair that lends its truth to another model's prediction stays as it is.
     is_used = np.zeros(len(entries), np.bool_)
@@ -66,7 +69,7 @@ def _is_simple(entries: Entries, stored: int, horizon_ms: int, by_id: Groups, id
     # Ids that differ only beyond `_ID_BITS`.
     keys, first_keys = entries.key.view(np.int64), entries.key[by_id.first_rows[ids]].view(np.int64)
     is_simple[ids[np.flatnonzero(keys != first_keys) // 2]] = False
-    # A truth and a prediction that were stored apart, under a shorter horizon.
+    # A stored truth beside other stored entries, which a shorter horizon may have kept it from.
     held = ids[:stored][entries.has_truth[:stored]]
     is_simple[held[np.bincount(ids[:stored], minlength=len(by_id))[held] > 1]] = False
     return is_simple

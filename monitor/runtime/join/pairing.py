@@ -46,6 +46,20 @@ class Changes:
     evicted: Entries = NO_ENTRIES  # By `MAX_ENTRIES_PER_ID`.
     corrections: int = 0
 
+    def __add__(self, other: "Changes") -> "Changes":
+        """Those of other ids in the same table."""
+        return Changes(
+            results=np.concatenate([self.results, other.results]),
+            events=Entries.concatenate([self.events, other.events]),
+            kinds=np.concatenate([self.kinds, other.kinds]),
+            causes=np.concatenate([self.causes, other.causes]),
+            delays_ms=np.concatenate([self.delays_ms, other.delays_ms]),
+            removed=np.concatenate([self.removed, other.removed]),
+            added=Entries.concatenate([self.added, other.added]),
+            evicted=Entries.concatenate([self.evicted, other.evicted]),
+            corrections=self.corrections + other.corrections,
+        )
+
 
 def pair_in_order(entries: Entries, rows: Ints, stored: int, horizon_ms: int) -> Changes:
     """Takes these rows of `entries`, whose first `stored` are from the log and whose rest are messages."""
