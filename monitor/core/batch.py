@@ -1,14 +1,13 @@
 """Events as columns: what every source produces and the engine consumes. Labels are still text here."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.columns import Coded, Floats, Ints, Rows
+from monitor.core.columns import Coded, Floats, Ints, Table
 from monitor.core.grouping import sum_by
 
 DEFAULT_MODEL = "default"
@@ -36,7 +35,9 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Batch:
+class Batch(Table):
+    BLANKS: ClassVar = {"id": None, "confidence": np.nan}
+
     time_ms: Ints
     model: Coded[str]
     version: Coded[str]
@@ -45,7 +46,7 @@ class Batch:
     weight: Ints  # The event's `event_count`.
     kind: Ints
     position: Ints  # Where the event is in its source: a file's row, or see `sources.places`.
-    segments: Mapping[str, Coded[str]] = field(default_factory=dict)
+    segments: dict[str, Coded[str]] = field(default_factory=dict)
     id: NDArray[np.object_] | None = None  # Text. Under a join, a truth or prediction of None is yet to come.
     confidence: Floats | None = None  # The model's own, in its prediction. NaN where it gave none.
     label_delay_ms: Ints | None = None  # From a prediction to its truth. The join fills it in.
@@ -74,31 +75,6 @@ class Batch:
             position=np.arange(first_position, first_position + rows),
         )
 
-    @staticmethod
-    def concatenate(parts: "Sequence[Batch]") -> "Batch":
-        """The parts have the same segment fields, and all or none of them have label delays."""
-        if len(parts) == 1:
-            return parts[0]
-        if any(part.confidence is not None for part in parts):
-            parts = [
-                part if part.confidence is not None else replace(part, confidence=np.full(len(part), np.nan))
-                for part in parts
-            ]
-        if any(part.id is not None for part in parts):
-            parts = [
-                part if part.id is not None else replace(part, id=np.full(len(part), None)) for part in parts
-            ]
-        columns = {name: _concatenate([vars(part)[name] for part in parts]) for name in parts[0]._columns}
-        segments = {name: _concatenate([part.segments[name] for part in parts]) for name in parts[0].segments}
-        return Batch(**columns, segments=segments)
-
-    def __len__(self) -> int:
-        return len(self.time_ms)
-
-    def __getitem__(self, rows: Rows) -> "Batch":
-        columns = {name: column[rows] for name, column in self._columns.items()}
-        return Batch(**columns, segments={name: column[rows] for name, column in self.segments.items()})
-
     def folded(self) -> "Batch":
         """One weighted row for each distinct event, in order of time.
 
@@ -125,14 +101,6 @@ class Batch:
             segments,
             confidence=confidence,
         )
-
-    @property
-    def _columns(self) -> dict[str, Any]:
-        return {name: each for name, each in vars(self).items() if each is not None and name != "segments"}
-
-
-def _concatenate(columns: Sequence[Any]) -> Any:
-    return Coded.concatenate(columns) if isinstance(columns[0], Coded) else np.concatenate(columns)
 
 
 def confidence_bins(confidence: Floats) -> Ints:

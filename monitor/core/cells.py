@@ -6,21 +6,23 @@ Predictions are also counted as they arrive, with or without a truth, in cells w
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from monitor.core.columns import Bools, Coded, Ints
 from monitor.core.grouping import sum_by, sum_runs
-from monitor.core.labels import AGREED, ARRIVED, UNDECLARED
+from monitor.core.labels import AGREED, ARRIVED, SET_SHAPE, UNDECLARED
 from monitor.core.outcomes import Outcomes
 
 _INDEX_BITS = 20
 _INDEX_MASK = 2**_INDEX_BITS - 1
 _STREAM_SHIFT = 2 * _INDEX_BITS
-_RESERVED_INDICES = UNDECLARED + 1 - ARRIVED
-_ARRIVAL, _FIRST_SCORE = 1, 2  # The bits of a row's role. A row with neither is a correction.
+_RESERVED = UNDECLARED + 1 - ARRIVED  # How many indices are.
+_ARRIVAL, _SCORED = 1, 2  # The bits of a row's role.
+
+Index = TypeVar("Index", int, Ints)
 
 
 def cell_keys(stream: Ints | int, truth: Ints | int, prediction: Ints) -> Ints:
@@ -41,12 +43,12 @@ class Cells:
 
     @staticmethod
     def total(parts: "Iterable[Cells]") -> "Cells":
-        filled = [part for part in parts if len(part)]
+        filled = [part for part in parts if part.table.size]
         if len(filled) < 2:
             return filled[0] if filled else NO_CELLS
-        keys, counts = np.concatenate([part.table for part in filled], axis=1)
-        order = keys.argsort(kind="stable")  # This sort merges runs that are in order already.
-        keys, counts = sum_runs(keys[order], counts[order])
+        table = np.concatenate([part.table for part in filled], axis=1)
+        order = table[0].argsort(kind="stable")  # This sort merges runs that are in order already.
+        keys, counts = sum_runs(table[0].take(order), table[1].take(order))
         return Cells(np.array([keys, counts])).where(counts != 0)
 
     @property
@@ -79,7 +81,7 @@ class Cells:
         return keys
 
     def __len__(self) -> int:
-        return len(self.table[0])
+        return self.table.size // 2
 
     def __add__(self, other: "Cells") -> "Cells":
         return Cells.total([self, other])
@@ -141,7 +143,7 @@ class CellRows(NamedTuple):
     summed, which halves the work.
     """
 
-    tick: Ints  # The row's time, in whatever unit the caller sums by.
+    time_ms: Ints
     stream: Ints
     role: NDArray[Any]
     truth: Ints
@@ -149,48 +151,56 @@ class CellRows(NamedTuple):
     weight: Ints
 
     @staticmethod
-    def of(outcomes: Outcomes, tick: Ints, stream: Ints) -> "CellRows":
-        role = outcomes.is_first_score.view(np.uint8) * _FIRST_SCORE + outcomes.is_arrival.view(np.uint8)
-        return CellRows(tick, stream, role, outcomes.truth, outcomes.prediction, outcomes.weight)
+    def of(outcomes: Outcomes, stream: Ints) -> "CellRows":
+        role = outcomes.is_scored.view(np.uint8) * _SCORED + outcomes.is_arrival.view(np.uint8)
+        return CellRows(outcomes.time_ms, stream, role, outcomes.truth, outcomes.prediction, outcomes.weight)
 
     @staticmethod
-    def total(parts: "Sequence[CellRows]") -> "CellRows":
-        """The distinct rows with their summed weights, in order of tick."""
-        rows = parts[0] if len(parts) == 1 else CellRows(*map(np.concatenate, zip(*parts, strict=True)))
-        columns = [rows.tick, rows.stream, rows.role, _narrow(rows.truth), _narrow(rows.prediction)]
-        (tick, stream, role, truth, prediction), weight = sum_by(columns, rows.weight)
-        return CellRows(tick, stream, role, _wide(truth), _wide(prediction), weight)
+    def concatenate(parts: "Sequence[CellRows]") -> "CellRows":
+        return parts[0] if len(parts) == 1 else CellRows(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
     def is_scored(self) -> Bools:
-        is_scored: Bools = self.role != _ARRIVAL
+        is_scored: Bools = self.role >= _SCORED
         return is_scored
 
-    def cells(self) -> tuple[Ints, Ints]:
-        """For each cell, the row that it comes from, ascending, and its key."""
-        chosen = np.flatnonzero(np.stack([self.is_scored, self.role & _ARRIVAL != 0], axis=1))
-        rows, is_arrival = chosen >> 1, chosen & 1
-        truth = self.truth[rows]
-        truth += (ARRIVED - truth) * is_arrival
-        return rows, cell_keys(self.stream[rows], truth, self.prediction[rows])
+    def where(self, keep: Bools) -> "CellRows":
+        if keep.all():
+            return self
+        rows = keep.nonzero()[0]
+        return CellRows(*(column.take(rows) for column in self))
+
+    def cells(self) -> Cells:
+        _, keys, counts = self.cells_by(np.zeros(len(self.weight), np.int64))
+        return Cells(np.array([keys, counts])).where(counts != 0)
+
+    def cells_by(self, group: Ints) -> tuple[Ints, Ints, Ints]:
+        """The group, key and count of each cell that occurs in a group of rows, in that order."""
+        indices = _DenseIndices(self.truth, self.prediction)
+        columns = [group, self.stream, self.role, indices.dense(self.truth), indices.dense(self.prediction)]
+        (group, stream, role, truth, prediction), weight = sum_by(columns, self.weight)
+        scored, arrived = (role >= _SCORED).nonzero()[0], (role & _ARRIVAL).nonzero()[0]
+        rows = np.concatenate([scored, arrived])
+        truth = truth.take(rows)
+        truth[len(scored) :] = indices.dense(ARRIVED)
+        columns = [group.take(rows), stream.take(rows), truth, prediction.take(rows)]
+        (group, stream, truth, prediction), counts = sum_by(columns, weight.take(rows))
+        return group, cell_keys(stream, indices.sparse(truth), indices.sparse(prediction)), counts
 
 
-def _narrow(indices: Ints) -> Ints:
-    """Renumbers indices so that those in use are all small, and a row packs into few bits.
+class _DenseIndices:
+    """Closes the gaps between label indices, set shapes and reserved indices, so that rows pack tightly.
 
-    The reserved indices at the top of the range wrap round to the bottom. The top bit, which marks a set
-    shape, becomes the lowest.
+    With `_RESERVED` added, each of the three ranges begins at a multiple of `SET_SHAPE`. Order is kept.
     """
-    wrapped = indices + _RESERVED_INDICES
-    wrapped &= _INDEX_MASK
-    top_bit = wrapped >> _INDEX_BITS - 1
-    wrapped <<= 1
-    wrapped |= top_bit
-    wrapped &= _INDEX_MASK
-    return wrapped
 
+    def __init__(self, *columns: Ints) -> None:
+        in_range = ((column + _RESERVED) & (SET_SHAPE - 1) for column in columns)
+        self._width = 1 + max(int(each.max(initial=_RESERVED)) for each in in_range)
+        self._gap = SET_SHAPE - self._width
 
-def _wide(narrow: Ints) -> Ints:
-    """The inverse of `_narrow`."""
-    indices: Ints = ((narrow >> 1 | (narrow & 1) << _INDEX_BITS - 1) - _RESERVED_INDICES) & _INDEX_MASK
-    return indices
+    def dense(self, indices: Index) -> Index:
+        return indices - ((indices + _RESERVED) >> (_INDEX_BITS - 1)) * self._gap
+
+    def sparse(self, dense: Ints) -> Ints:
+        return dense + (dense + _RESERVED) // self._width * self._gap

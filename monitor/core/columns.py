@@ -1,11 +1,11 @@
 """The column types that everything else is built on."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count, pairwise
 from operator import length_hint
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ class Coded(Generic[T]):
         codes = column - lowest if lowest else column
         is_used = np.bincount(codes) > 0
         if not is_used.all():
-            codes = (is_used.cumsum() - 1)[codes]
+            codes = (is_used.cumsum() - 1).take(codes)
         return Coded(codes, (np.flatnonzero(is_used) + lowest).tolist())
 
     @staticmethod
@@ -54,9 +54,17 @@ class Coded(Generic[T]):
 
     @staticmethod
     def concatenate(parts: "Sequence[Coded[U]]") -> "Coded[U]":
-        starts = np.cumsum([0, *(len(part.values) for part in parts)])
-        codes = np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=False)])
-        return Coded(codes, [value for part in parts for value in part.values]).compact()
+        """Compact."""
+        values = list(chain.from_iterable(part.values for part in parts))
+        rows = sum(map(len, parts))
+        if rows and all(value == values[0] for value in values):
+            return Coded.constant(values[0], rows)
+        codes = np.concatenate([part.codes for part in parts], dtype=np.int64)
+        start = shift = 0
+        for part in parts:
+            codes[start : start + len(part)] += shift
+            start, shift = start + len(part), shift + len(part.values)
+        return Coded(codes, values).compact()
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -70,7 +78,7 @@ class Coded(Generic[T]):
     def lookup(self, function: Callable[[T], Hashable], dtype: type = np.int64) -> NDArray[Any]:
         """`function` of every row, as an array."""
         table: NDArray[Any] = np.fromiter(map(function, self.values), dtype, len(self.values))
-        return table[self.codes]
+        return table.take(self.codes)
 
     def compact(self) -> "Coded[T]":
         """The same column with no repeated and no unused values."""
@@ -79,10 +87,10 @@ class Coded(Generic[T]):
         used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
         if len(used) == len(self.values) == len(set(self.values)):
             return self
-        distinct = Coded.of([self.values[code] for code in used.tolist()])
+        distinct = Coded.of(list(map(self.values.__getitem__, used.tolist())))
         recoded = np.zeros(len(self.values), np.int64)
         recoded[used] = distinct.codes
-        return Coded(recoded[self.codes], distinct.values)
+        return Coded(recoded.take(self.codes), distinct.values)
 
     def paired(self, other: "Coded[U]") -> "Coded[tuple[T, U]]":
         """Row by row, with only the pairs that occur."""
@@ -96,27 +104,79 @@ class Coded(Generic[T]):
         if len(column.values) == 1:
             yield column.values[0], slice(None)
             return
-        # NumPy sorts narrow integers by radix, in linear time.
-        order = np.argsort(column.codes.astype(np.min_scalar_type(len(column.values))), kind="stable")
-        yield from zip(column.values, np.split(order, run_starts(column.codes[order])[1:]), strict=False)
+        order, sizes = _in_order(column.codes)
+        for value, (start, end) in zip(column.values, pairwise([0, *sizes.cumsum().tolist()]), strict=True):
+            yield value, order[start:end]
 
     def to_list(self) -> list[T]:
         return list(map(self.values.__getitem__, self.codes.tolist()))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A base for dataclasses whose fields are columns of one length, or dicts of columns, or None."""
+
+    # The value in each optional column that stands for none.
+    BLANKS: ClassVar[Mapping[str, Any]] = {}
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The parts have the same columns, but for those in `BLANKS`."""
+        if len(parts) == 1:
+            return parts[0]
+        fields = {name: [vars(part)[name] for part in parts] for name in vars(parts[0])}
+        for name, blank in cls.BLANKS.items():
+            if any(column is not None for column in fields[name]):
+                fields[name] = [
+                    np.full(len(part), blank) if column is None else column
+                    for part, column in zip(parts, fields[name], strict=True)
+                ]
+        return cls(**{name: _concatenate(columns) for name, columns in fields.items()})
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, rows: Rows) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
+            rows = rows.nonzero()[0]  # Indexing by a mask would do this again for each column.
+        return type(self)(**{name: _select(field, rows) for name, field in vars(self).items()})
+
+
+def _concatenate(fields: Sequence[Any]) -> Any:
+    first = fields[0]
+    if isinstance(first, dict):
+        return {name: _concatenate([field[name] for field in fields]) for name in first}
+    if isinstance(first, Coded):
+        return Coded.concatenate(fields)
+    return None if first is None else np.concatenate(fields)
+
+
+def _select(field: Any, rows: Rows) -> Any:
+    if isinstance(field, dict):
+        return {name: column[rows] for name, column in field.items()}
+    return None if field is None else field[rows]
 
 
 def run_starts(sorted_keys: NDArray[Any]) -> Ints:
     """Where each run of equal keys begins."""
     begins = np.ones(len(sorted_keys), np.bool_)
     np.not_equal(sorted_keys[1:], sorted_keys[:-1], out=begins[1:])
-    return np.flatnonzero(begins)
+    return begins.nonzero()[0]
 
 
 def last_of_each(codes: Ints, most: int) -> Ints:
     """The last rows of each code, in their order."""
-    order = np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
-    bounds = np.append(run_starts(codes[order]), len(order))
-    from_end = np.repeat(bounds[1:], np.diff(bounds)) - np.arange(len(order))
-    return np.sort(order[from_end <= most])
+    order, sizes = _in_order(codes)
+    kept = np.minimum(sizes, most)
+    dropped_so_far = (sizes - kept).cumsum().repeat(kept)
+    return np.sort(order.take(np.arange(len(dropped_so_far)) + dropped_so_far))
+
+
+def _in_order(codes: Ints) -> tuple[Ints, Ints]:
+    """The rows in a stable order of their codes, and the number of rows with each code."""
+    sizes = np.bincount(codes)
+    # NumPy sorts narrow integers by radix, in linear time.
+    return codes.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable"), sizes
 
 
 def maxima(codes: Ints, column: Ints, size: int) -> list[int]:

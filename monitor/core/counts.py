@@ -158,7 +158,5 @@ def _is_set_shape(indices: Ints) -> Bools:
 
 
 def count_outcomes(outcomes: Outcomes, labels: Sequence[str], multi_label: bool = False) -> Counts:
-    zeros = np.zeros(len(outcomes.weight), np.int64)
-    summed = CellRows.total([CellRows.of(outcomes, tick=zeros, stream=zeros)])
-    rows, keys = summed.cells()
-    return Counts(tuple(labels), Cells.of(keys, summed.weight[rows]).positive(), multi_label)
+    rows = CellRows.of(outcomes, stream=np.zeros(len(outcomes.weight), np.int64))
+    return Counts(tuple(labels), rows.cells().positive(), multi_label)

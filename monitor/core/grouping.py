@@ -20,13 +20,12 @@ def sum_by(columns: Sequence[Ints], weights: Ints) -> tuple[list[Ints], Ints]:
     packing = _Packing(columns)
     lightest = int(weights.min())
     weight_bits = (int(weights.max()) - lightest).bit_length()
-    if lightest > 0 and 2**packing.bits <= 4 * len(weights):
+    if lightest > 0 and 2**packing.bits <= 2 * len(weights):
         sums = totals(packing.keys(), weights, 2**packing.bits)
-        keys = np.flatnonzero(sums != 0)
-        sums = sums[keys]
+        keys = (sums != 0).nonzero()[0]
+        sums = sums.take(keys)
     elif packing.bits + weight_bits <= _KEY_BITS:
-        keys, weights = _sort_together(packing.keys(), weights - lightest, weight_bits)
-        keys, sums = sum_runs(keys, weights + lightest)
+        keys, sums = sum_runs(*_sort_together(packing, weights, lightest, weight_bits))
     else:
         groups = Groups(*columns)
         return [column[groups.first_rows] for column in columns], groups.sum(weights)
@@ -52,10 +51,10 @@ def sum_runs(sorted_keys: Ints, weights: Ints) -> tuple[Ints, Ints]:
     """`sum_by` for one column that is in order already."""
     is_last = np.ones(len(sorted_keys), np.bool_)
     np.not_equal(sorted_keys[1:], sorted_keys[:-1], out=is_last[:-1])
-    ends = np.flatnonzero(is_last)
-    sums = weights.cumsum()[ends]  # Its differences are exact even where it has wrapped round.
+    ends = is_last.nonzero()[0]
+    sums = weights.cumsum().take(ends)  # Its differences are exact even where it has wrapped round.
     sums[1:] -= sums[:-1].copy()
-    return sorted_keys[ends], sums
+    return sorted_keys.take(ends), sums
 
 
 class Groups:
@@ -71,8 +70,8 @@ class Groups:
         else:
             first = np.argsort(within, kind="stable")
             order, self.starts = _stable_order([column.take(first) for column in columns])
-            self.order = first[order]
-        self.first_rows: Ints = self.order[self.starts]
+            self.order = first.take(order)
+        self.first_rows: Ints = self.order.take(self.starts)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -102,19 +101,21 @@ class _Packing:
 
     def __init__(self, columns: Sequence[Ints]) -> None:
         self._columns = columns
-        self._lows = [int(column.min()) for column in columns]
+        self._lows = [int(np.minimum.reduce(column)) for column in columns]
         self._widths = [
-            (int(column.max()) - low).bit_length() for column, low in zip(columns, self._lows, strict=True)
+            (int(np.maximum.reduce(column)) - low).bit_length()
+            for column, low in zip(columns, self._lows, strict=True)
         ]
         self.bits = sum(self._widths)
 
     def keys(self) -> Ints:
-        keys: Ints = np.subtract(self._columns[0], self._lows[0], dtype=np.int64)
-        for column, low, width in zip(self._columns[1:], self._lows[1:], self._widths[1:], strict=True):
+        keys = np.zeros(len(self._columns[0]), np.int64)
+        for column, low, width in zip(self._columns, self._lows, self._widths, strict=True):
             if width:
                 keys <<= width
                 keys += column
-                keys -= low
+                if low:
+                    keys -= low
         return keys
 
     def columns(self, keys: Ints) -> list[Ints]:
@@ -122,9 +123,11 @@ class _Packing:
         columns = []
         for low, width in zip(self._lows[::-1], self._widths[::-1], strict=True):
             column = keys & (2**width - 1)
-            column += low
+            if low:
+                column += low
+            if width:
+                keys >>= width
             columns.append(column)
-            keys >>= width
         return columns[::-1]
 
 
@@ -134,18 +137,23 @@ def _stable_order(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     packing = _Packing(columns)
     if packing.bits + rows.bit_length() <= _KEY_BITS:
-        keys, order = _sort_together(packing.keys(), np.arange(rows), rows.bit_length())
+        keys, order = _sort_together(packing, np.arange(rows), 0, rows.bit_length())
         return order, run_starts(keys)
     order = np.lexsort([packing.keys()] if packing.bits <= _KEY_BITS else columns[::-1])
     return order, np.unique(np.concatenate([run_starts(column[order]) for column in columns]))
 
 
-def _sort_together(keys: Ints, values: Ints, value_bits: int) -> tuple[Ints, Ints]:
-    """Sorts by key and then by value, with the values in the low bits of the keys. Overwrites `keys`."""
+def _sort_together(packing: _Packing, values: Ints, lowest: int, value_bits: int) -> tuple[Ints, Ints]:
+    """The keys and values, sorted by key and then by value. The values ride in the low bits of the keys."""
+    keys = packing.keys()
     keys <<= value_bits
     keys += values
+    keys -= lowest
     if (keys[1:] < keys[:-1]).any():
-        keys.sort()
+        narrow = keys.astype(np.int32 if packing.bits + value_bits < 32 else np.int64, copy=False)
+        narrow.sort()  # Twice as fast at half the width.
+        keys[:] = narrow
     values = keys & (2**value_bits - 1)
+    values += lowest
     keys >>= value_bits
     return keys, values

@@ -53,7 +53,7 @@ class Matcher:
             column = Coded(np.arange(len(column)), column.to_list())
         if self.multi_label:
             return self._side_of_sets(column)
-        labels = self.labels.indices(column.values)[column.codes]
+        labels = self.labels.indices(column.values).take(column.codes)
         is_undeclared, feedback = labels == UNDECLARED, None
         if is_undeclared.any() and not _FEEDBACK.keys().isdisjoint(column.values):
             feedback = column.lookup(lambda value: _FEEDBACK.get(value, 0))

@@ -6,7 +6,6 @@ Rows are buffered, since summing many at once is cheaper. Reading or saving the 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from monitor.core.labels import ARRIVED, NOTHING
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
 from monitor.core.streams import UNUSED_STREAM, Stream, Streams
-from monitor.core.window import SLOTS, Examples, Parts, Recent, Window, WindowView, with_part
+from monitor.core.window import Examples, Parts, Recent, Window, Windows, WindowView, with_part
 
 _FLUSH_AT_ROWS = 16_384
 _FLUSH_AT_PARTS = 256
@@ -43,7 +42,7 @@ class CountsView:
 
     @cached_property
     def lifetime(self) -> Cells:
-        """Every prediction and pair of each version, so that it never falls. See `_margins`."""
+        """Every prediction and pair of each version, so that it never falls. See `_plus_margins`."""
         return Cells.total(self.lifetime_parts)
 
     @cached_property
@@ -60,13 +59,11 @@ class ModelCounts:
         self._confidences = Confidences(len(settings.labels), windows_s, horizon_s)
         self._multi_label = settings.multi_label
         self._labels = tuple(settings.labels)
-        self._windows = {name: Window(length_s) for name, length_s in windows_s.items()}
+        self._windows = Windows.of(windows_s)
         self.streams = Streams(settings, 1000 * max(windows_s.values()))
         self._recent = Recent()
         self._lifetime: Parts = ()
         self._retracted: Parts = ()
-        # Rows are summed once for all windows, by a tick that lies within one second and one slot of each.
-        self._tick = Window(gcd(SLOTS, *windows_s.values()))
         self._buffer: list[CellRows] = []
         self._buffered_rows = 0
         self._now_ms = 0
@@ -74,14 +71,13 @@ class ModelCounts:
 
     def add(self, outcomes: Outcomes, now_ms: int) -> None:
         self._set_clock(now_ms)
-        ticks = self._tick.slot_of(outcomes.time_ms)
         self._delays.add(outcomes)
         for is_segment, stream in enumerate(self.streams.see(outcomes)):
             if not (is_segment or self._multi_label):
                 self._confidences.add(outcomes, stream, now_ms)
             self._delays.add_volumes(outcomes, stream)
-            self._buffer.append(CellRows.of(outcomes, ticks, stream))
-            self._buffered_rows += len(ticks)
+            self._buffer.append(CellRows.of(outcomes, stream))
+            self._buffered_rows += len(stream)
             # Checked for each segment field, or memory would grow with rows times fields.
             if self._buffered_rows >= _FLUSH_AT_ROWS or len(self._buffer) >= _FLUSH_AT_PARTS:
                 self._flush()
@@ -93,10 +89,9 @@ class ModelCounts:
         Under a join they stay for the horizon too, since their labels may yet come.
         """
         self._set_clock(now_ms)
-        for window in self._windows.values():
-            window.expire(now_ms)
+        self._windows.expire(now_ms)
         self._confidences.expire(now_ms)
-        oldest_ms = self._oldest_ms(min(now_ms, watermark_ms) - self._horizon_ms)
+        oldest_ms = self._windows.oldest_ms(min(now_ms, watermark_ms) - self._horizon_ms)
         if oldest_ms != self._forgotten_before_ms:
             self._forgotten_before_ms = oldest_ms
             self._forget(self.streams.unseen_since(oldest_ms))
@@ -119,8 +114,8 @@ class ModelCounts:
     def view(self, now_ms: int) -> CountsView:
         self._flush()
         return CountsView(
-            streams=self.streams.seen_since(self._oldest_ms(now_ms)),
-            windows={name: window.view(now_ms) for name, window in self._windows.items()},
+            streams=self.streams.seen_since(self._windows.oldest_ms(now_ms)),
+            windows=self._windows.view(now_ms),
             recent=self._recent,
             lifetime_parts=self._lifetime,
             retracted_parts=self._retracted,
@@ -135,7 +130,7 @@ class ModelCounts:
             "labels": list(self._labels),
             "now_ms": self._now_ms,
             "streams": self.streams.dump(),
-            "windows": [window.dump() for window in self._windows.values()],
+            "windows": self._windows.dump(),
             "recent": [part.table for part in self._recent.parts],
             "lifetime": [part.table for part in self._lifetime],
             "retracted": [part.table for part in self._retracted],
@@ -179,39 +174,20 @@ class ModelCounts:
     def _flush(self) -> None:
         if not self._buffer:
             return
-        summed = CellRows.total(self._buffer)
+        rows = CellRows.concatenate(self._buffer)
         self._buffer, self._buffered_rows = [], 0
-        time_ms = self._tick.start_ms(summed.tick)
-        rows, keys = summed.cells()
-        cell_time_ms, counts = time_ms[rows], summed.weight[rows]
-        total = Cells.of(keys, counts)
-        for window in self._windows.values():
-            window.add(cell_time_ms, keys, counts, total, self._now_ms)
+        span, times_ms = self._windows.spans(rows.time_ms, self._now_ms)
+        span, keys, counts = rows.cells_by(span)
+        self._windows.add(times_ms, span, keys, counts, self._now_ms)
+        self._recent = self._recent.plus(rows.where(rows.is_scored & (rows.truth < len(self._labels))))
 
-        examples = np.flatnonzero(summed.is_scored & (summed.truth < len(self._labels)))
-        if len(examples):
-            stream, truth, prediction = (
-                summed.stream[examples],
-                summed.truth[examples],
-                summed.prediction[examples],
-            )
-            second = time_ms[examples] // 1000
-            self._recent = self._recent.plus(
-                stream, truth, second, truth == prediction, summed.weight[examples]
-            )
-
-        if counts.min() < 0:
-            self._retracted = self._plus_margins(self._retracted, Cells.of(keys, np.maximum(-counts, 0)))
-            total = Cells.of(keys, np.maximum(counts, 0))
-        self._lifetime = self._plus_margins(self._lifetime, total)
+        self._lifetime = _plus_margins(self._lifetime, Cells.of(keys, counts))
+        if rows.weight.min() < 0:  # A counter never falls, so what is taken back has a counter of its own.
+            taken_back = -rows.where(rows.weight < 0).cells()
+            self._retracted = _plus_margins(self._retracted, taken_back)
+            self._lifetime = _plus_margins(self._lifetime, taken_back)
         if sum(int(part.counts.max(initial=0)) for part in self._lifetime) > _MAX_LIFETIME_COUNT:
             self._lifetime = self._retracted = ()
-
-    def _plus_margins(self, parts: Parts, cells: Cells) -> Parts:
-        return with_part(parts, _margins(cells.where(self.streams.are_versions(cells.stream))), Cells.total)
-
-    def _oldest_ms(self, now_ms: int) -> int:
-        return min(window.oldest_ms(now_ms) for window in self._windows.values())
 
     def _forget(self, streams: Sequence[Stream]) -> None:
         if streams:
@@ -235,8 +211,7 @@ class ModelCounts:
 
     def _change_cells(self, change: Callable[[Cells], Cells]) -> None:
         self._change_counters(change)
-        for window in self._windows.values():
-            window.change(change)
+        self._windows.change(change)
 
     def _change_counters(self, change: Callable[[Cells], Cells]) -> None:
         self._lifetime = tuple(map(change, self._lifetime))
@@ -271,11 +246,12 @@ class ModelCounts:
         ]
 
 
-def _margins(cells: Cells) -> Cells:
-    """Cells with the same TP, FP and FN but no confusions, so that totals stay linear in the classes."""
-    stream, truth, prediction = cells.stream, cells.truth, cells.prediction
+def _plus_margins(parts: Parts, cells: Cells) -> Parts:
+    """Adds each version's TP, FP and FN. Without the confusions, a total stays linear in the classes."""
+    cells = cells.where(Streams.are_versions(cells.stream))
+    stream, truth, prediction, counts = cells.stream, cells.truth, cells.prediction, cells.counts
     is_error = (truth != prediction) & (truth != ARRIVED)
     as_misses = cell_keys(stream, truth, np.where(is_error, NOTHING, prediction))
-    as_false_positives = cell_keys(stream, NOTHING, prediction)[is_error]
-    counts = np.concatenate([cells.counts, cells.counts[is_error]])
-    return Cells.of(np.concatenate([as_misses, as_false_positives]), counts)
+    as_false_positives = cell_keys(stream, NOTHING, prediction).compress(is_error)
+    counts = np.concatenate([counts, counts.compress(is_error)])
+    return with_part(parts, Cells.of(np.concatenate([as_misses, as_false_positives]), counts), Cells.total)

@@ -1,25 +1,28 @@
 """A model's events once their labels are indices: what the windows and the detector count."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.columns import Bools, Coded, Floats, Ints
+from monitor.core.batch import Batch
+from monitor.core.columns import Bools, Coded, Floats, Ints, Table
 
 
-@dataclass(frozen=True, slots=True)
-class Outcomes:
+@dataclass(frozen=True)
+class Outcomes(Table):
     """One row an event, in source order. A multi-label event has one row for each label that it involves.
 
     `truth` and `prediction` are label indices or reserved ones, which are all larger. So a row is an example
     of class c when `truth == c`, and a hit when `prediction == c` as well.
     """
 
+    BLANKS: ClassVar = Batch.BLANKS
+
     time_ms: Ints
     version: Coded[str]
-    segments: Mapping[str, Coded[str]]
+    segments: dict[str, Coded[str]]
     truth: Ints
     prediction: Ints
     weight: Ints

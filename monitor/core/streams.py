@@ -54,14 +54,10 @@ class Streams:
 
     def admit(self, batch: Batch) -> Batch:
         """The batch, with the names that found no place pooled."""
-        arrivals = batch.weight * (batch.kind == Kind.EVENT.value)
         return replace(
             batch,
-            version=self._versions.admit(batch.version, batch.time_ms, arrivals),
-            segments={
-                name: cap.admit(batch.segments[name], batch.time_ms, arrivals)
-                for name, cap in self._segments.items()
-            },
+            version=self._versions.admit(batch.version, batch),
+            segments={name: cap.admit(batch.segments[name], batch) for name, cap in self._segments.items()},
         )
 
     def see(self, outcomes: Outcomes) -> Iterator[Ints]:
@@ -126,7 +122,7 @@ class Streams:
             self.numbers.update(zip(new, free, strict=False))
         for stream, last_ms in zip(streams, maxima(codes, time_ms, len(streams)), strict=True):
             self._last_seen_ms[stream] = max(last_ms, self._last_seen_ms.get(stream, last_ms))
-        return np.array([self.numbers[stream] for stream in streams], np.int64)[codes]
+        return np.array([self.numbers[stream] for stream in streams], np.int64).take(codes)
 
 
 @dataclass(slots=True)
@@ -141,9 +137,9 @@ class Cap:
     last_seen_ms: dict[str, int] = field(default_factory=dict)
     pooled_events: int = 0
 
-    def admit(self, names: Coded[str], time_ms: Ints, weight: Ints) -> Coded[str]:
-        """The column, compact, with the names that found no place pooled."""
-        names = names.compact()
+    def admit(self, names: Coded[str], batch: Batch) -> Coded[str]:
+        """This column of the batch, compact, with the names that found no place pooled."""
+        names, time_ms = names.compact(), batch.time_ms
         newcomers = sum(name not in self.last_seen_ms for name in names.values)
         if not newcomers or len(self.last_seen_ms) + newcomers <= self.places:
             self._see(names, time_ms)
@@ -151,7 +147,7 @@ class Cap:
         earliest_ms = min([int(time_ms.min()), *self.last_seen_ms.values()])
         may_free_a_place = earliest_ms < int(time_ms.max()) - self.idle_ms
         refused = (self._refuse_in_turn if may_free_a_place else self._refuse_past_cap)(names, time_ms)
-        self.pooled_events += int(weight[refused].sum())
+        self.pooled_events += int(batch.weight @ (refused & (batch.kind == Kind.EVENT.value)))
         return Coded(np.where(refused, len(names.values), names.codes), [*names.values, OVERFLOW]).compact()
 
     def dump(self) -> dict[str, Any]:

@@ -14,12 +14,12 @@ what is added, snapshots share the parts, and a save writes only the new ones.
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
-from monitor.core.cells import NO_CELLS, Cells, cell_keys
+from monitor.core.cells import NO_CELLS, CellRows, Cells, cell_keys
 from monitor.core.columns import Bools, Ints, run_starts
 from monitor.core.grouping import sum_by, totals
 
@@ -106,6 +106,13 @@ class Window:
         for start, end in pairwise([*run_starts(slots).tolist(), len(slots)]):
             self.put(int(slots[start]), Cells(table[:, start:end].copy()))
 
+    def take(self, parts: Iterable[tuple[int, Cells]], now_ms: int) -> None:
+        """Each part comes with its time, in ascending order."""
+        oldest = self.slot_of(now_ms) - SLOTS + 1
+        for slot, in_slot in groupby(parts, lambda part: self.slot_of(part[0])):
+            if slot >= oldest and (cells := Cells.total(cells for _, cells in in_slot)):
+                self.put(slot, cells)
+
     def put(self, slot: int, cells: Cells) -> None:
         self.slots[slot] = with_part(self.slots.get(slot, ()), cells, Cells.total)
 
@@ -150,6 +157,60 @@ class Window:
         return Window(saved["length_s"], {slot: tuple(map(Cells, tables)) for slot, tables in saved["slots"]})
 
 
+class Windows(dict[str, Window]):
+    """Windows that count the same events, by name.
+
+    A span is the time from the start of one slot, of any window, to the next. There are few, so rows are
+    summed once, by span, and the windows share those sums.
+    """
+
+    @staticmethod
+    def of(lengths_s: Mapping[str, int]) -> "Windows":
+        return Windows({name: Window(length_s) for name, length_s in lengths_s.items()})
+
+    def oldest_ms(self, now_ms: int) -> int:
+        return min(window.oldest_ms(now_ms) for window in self.values())
+
+    def spans(self, time_ms: Ints, now_ms: int) -> tuple[Ints, list[int]]:
+        """The number of each row's span, and a time within each span."""
+        first_ms, last_ms = int(time_ms.min()), int(time_ms.max())
+        ahead_ms = time_ms.compress(time_ms > now_ms) if last_ms > now_ms else None
+        starts_ms: set[int] = set()
+        for window in self.values():
+            first = max(window.slot_of(first_ms) + 1, window.slot_of(now_ms) - SLOTS + 1)
+            starts_ms.update(map(window.start_ms, range(first, window.slot_of(min(last_ms, now_ms)) + 1)))
+            if ahead_ms is not None:
+                starts_ms.update(window.start_ms(np.unique(window.slot_of(ahead_ms))).tolist())
+        later_ms = sorted(start_ms for start_ms in starts_ms if start_ms > first_ms)
+        return np.array(later_ms, np.int64).searchsorted(time_ms, "right"), [first_ms, *later_ms]
+
+    def add(self, times_ms: Sequence[int], span: Ints, keys: Ints, counts: Ints, now_ms: int) -> None:
+        """`times_ms` is from `spans`. The rows are distinct, and in order of span and key."""
+        table = np.array([keys, counts])
+        bounds = pairwise(span.searchsorted(np.arange(len(times_ms) + 1)).tolist())
+        parts = [
+            (time_ms, Cells(table[:, start:end].copy()).where(counts[start:end] != 0))
+            for time_ms, (start, end) in zip(times_ms, bounds, strict=True)
+            if start < end
+        ]
+        for window in self.values():
+            window.take(parts, now_ms)
+
+    def expire(self, now_ms: int) -> None:
+        for window in self.values():
+            window.expire(now_ms)
+
+    def change(self, change: Callable[[Cells], Cells]) -> None:
+        for window in self.values():
+            window.change(change)
+
+    def view(self, now_ms: int) -> dict[str, WindowView]:
+        return {name: window.view(now_ms) for name, window in self.items()}
+
+    def dump(self) -> list[dict[str, Any]]:
+        return [window.dump() for window in self.values()]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Examples:
     """Hits and misses by second. A `moment` is twice the second, plus 1 for hits."""
@@ -166,7 +227,7 @@ class Examples:
         return Examples.of(*np.concatenate([part.table for part in parts], axis=1))
 
     def __len__(self) -> int:
-        return len(self.table[0])
+        return self.table.size // 4
 
     def where(self, keep: Bools) -> "Examples":
         return self if keep.all() else Examples(self.table.compress(keep, axis=1))
@@ -189,10 +250,13 @@ class Recent:
 
     parts: tuple[Examples, ...] = ()
 
-    def plus(self, stream: Ints, label: Ints, second: Ints, is_hit: Bools, counts: Ints) -> "Recent":
-        return Recent(
-            with_part(self.parts, Examples.of(stream, label, 2 * second + is_hit, counts), Examples.total)
-        )
+    def plus(self, rows: CellRows) -> "Recent":
+        """Every row is an example of a class."""
+        if not len(rows.weight):
+            return self
+        moment = rows.time_ms // 1000 * 2 + (rows.truth == rows.prediction)
+        new = Examples.of(rows.stream, rows.truth, moment, rows.weight)
+        return Recent(with_part(self.parts, new, Examples.total))
 
     def without_streams(self, streams: Sequence[int]) -> "Recent":
         return Recent(tuple(part.where(np.isin(part.table[0], streams, invert=True)) for part in self.parts))

@@ -5,17 +5,18 @@ during a catch-up is here too. Its figures are of the labels as they came, with 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from math import isnan
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import msgpack
+from msgspec import convert, msgpack
 from numpy.typing import NDArray
 
 from monitor.core.batch import MAX_ID_LENGTH
-from monitor.core.columns import Coded, Ints, last_of_each
+from monitor.core.columns import Bools, Coded, Ints, last_of_each
+from monitor.core.grouping import totals
 from monitor.core.labels import LabelSet
 from monitor.core.outcomes import Outcomes
 from monitor.core.scores import wilson_interval
@@ -28,13 +29,8 @@ INCIDENT_MISSES = 20  # The first of each incident.
 
 _MOST_SEGMENTS = 3  # A fall that takes more values than this to explain is not concentrated.
 _CONCENTRATED = 0.7  # Of the misses beyond the baseline.
-_MOST_PARTS, _MOST_ROWS = 16, 20_000  # Of the outcomes that are held whole, beyond what the detector holds.
+_MOST_PARTS, _MOST_ROWS = 16, 20_000  # Of the outcomes that are kept whole, once the detector is done.
 
-Columns = dict[str, NDArray[Any]]  # Some rows of `Outcomes`. A segment's column is named `.FIELD`.
-_MISS_COLUMNS: dict[str, type] = {
-    **dict.fromkeys(("time_ms", "truth", "prediction", "position"), np.int64),
-    **{"confidence": np.float64, "version": np.object_, "id": np.object_},
-}
 _Key = tuple[AlertKey, str, int]  # With the rule, and when it fired.
 
 
@@ -47,47 +43,9 @@ class MissedEvent(NamedTuple):
     id: str | None  # It may be personal.
 
 
-@dataclass(frozen=True, eq=False)
-class LatestMisses:
-    """Each class's. They stay in columns until somebody asks, since a wide model has thousands."""
-
-    labels: LabelSet
-    columns: Columns | None = None
-
-    def of(self, name: str) -> list[MissedEvent]:
-        """Oldest first."""
-        if self.columns is None:
-            return []
-        return _misses(_rows(self.columns, self.columns["truth"] == self.labels.index(name)), self.labels)
-
-    def plus(self, outcomes: Outcomes, rows: Ints) -> "LatestMisses":
-        new = _columns(outcomes, rows[last_of_each(outcomes.truth[rows], LATEST_MISSES)])
-        joined = _joined([*filter(None, [self.columns]), {name: new[name] for name in _MISS_COLUMNS}])
-        return LatestMisses(self.labels, _rows(joined, last_of_each(joined["truth"], LATEST_MISSES)))
-
-    @cached_property
-    def dumped(self) -> dict[str, Any]:
-        """As lists, of which the store writes only the pieces that have changed."""
-        columns = {name: column.tolist() for name, column in (self.columns or {}).items()}
-        if columns:
-            columns["id"], columns["confidence"] = (
-                list(map(_id, columns["id"])),
-                list(map(_known, columns["confidence"])),
-            )
-        return {"labels": list(self.labels.names), "columns": columns}
-
-    def restored(self, saved: Mapping[str, Any]) -> "LatestMisses":
-        if not saved["columns"]:
-            return self
-        columns: Columns = {
-            name: np.array(saved["columns"][name], kind) for name, kind in _MISS_COLUMNS.items()
-        }
-        names = saved["labels"]
-        for side in ("truth", "prediction"):
-            columns[side] = Coded.of_integers(columns[side]).lookup(
-                lambda old: self.labels.index(names[old]) if old < len(names) else old
-            )
-        return LatestMisses(self.labels, _rows(columns, columns["truth"] < len(self.labels)))
+class LatestMisses(dict[str, tuple[MissedEvent, ...]]):
+    def of(self, name: str) -> tuple[MissedEvent, ...]:
+        return self.get(name, ())
 
 
 class Concentration(NamedTuple):
@@ -125,40 +83,50 @@ class IncidentLog:
         self._labels = labels
         self._incidents: dict[_Key, Incident] = {}
         self._encoded: dict[_Key, NDArray[np.uint8]] = {}
-        self._lasting: set[_Key] = set()
-        self.latest_misses = LatestMisses(labels)
+        self._firing: set[_Key] = set()
         self._expires_ms = 0
-        # An alert comes some time after its first misses, so examples are held back: the latest outcomes
-        # whole, and before those each class's last few.
-        self._held: list[Outcomes] = []
-        self._unread = 0  # How many of those no lasting incident has counted yet.
-        self._earlier: list[Columns] = []
+        # An alert comes some time after its first misses, so examples are kept: the latest outcomes whole,
+        # and before those each class's last few.
+        self._whole: list[Outcomes] = []
+        self._earlier: list[Outcomes] = []
         self._earlier_a_class = min(max(_MOST_ROWS // len(labels), 10), 100)
+        self._uncounted: list[Outcomes] = []  # By the incidents that are firing.
+        self._latest_misses = LatestMisses()
+        self._newer_misses: list[Outcomes] = []  # They stay in columns until they are asked for.
 
     @property
     def incidents(self) -> tuple[Incident, ...]:
         return tuple(self._incidents.values())
 
+    def latest_misses(self) -> LatestMisses:
+        """By class, oldest first."""
+        for rows in _last_of_each_class(self._newer_misses, self._is_miss, LATEST_MISSES):
+            latest = self._latest_misses = LatestMisses(self._latest_misses)  # Snapshots share the old one.
+            for label, miss in zip(rows.truth.tolist(), self._as_events(rows), strict=True):
+                name = self._labels.names[label]
+                latest[name] = (*latest.get(name, ())[1 - LATEST_MISSES :], miss)
+        self._newer_misses = []
+        return self._latest_misses
+
     def observe(self, outcomes: Outcomes) -> None:
-        self._held.append(outcomes)
-        self._unread += 1
-        rows = np.flatnonzero((outcomes.truth != outcomes.prediction) & self._are_examples(outcomes))
-        if len(rows):
-            self.latest_misses = self.latest_misses.plus(outcomes, rows)
+        outcomes = replace(outcomes, label_delay_ms=None, observations=None)  # Only some batches have them.
+        for parts in self._whole, self._uncounted, self._newer_misses:
+            parts.append(outcomes)
 
     def record(self, changes: Iterable[Alert], now_ms: int, undecided_rows: int) -> None:
         """`changes` are the detector's. It has yet to decide on so many of the latest rows."""
-        known = set(self._lasting)
+        known = set(self._firing)
         for alert in changes:
             if not alert.is_dip:
-                key: _Key = alert.key, alert.rule, alert.fired_ms
+                key = _key_of(alert)
                 incident = self._incidents.get(key) or Incident.of(alert)
                 self._set(key, replace(incident, alert=replace(alert, position=incident.alert.position)))
-                self._lasting.add(key)
-        for key in list(self._lasting):
-            self._follow(key, is_new=key not in known)
-        self._unread = 0
-        self._release(undecided_rows)
+                self._firing.add(key)
+        self._count(known, self._uncounted)
+        self._count(self._firing - known, [*self._earlier, *self._whole])
+        self._firing = {key for key in self._firing if self._incidents[key].alert.is_firing}
+        self._uncounted = []
+        self._trim(undecided_rows)
         if now_ms >= self._expires_ms or len(self._incidents) > MAX_INCIDENTS:
             self._expire(now_ms)
 
@@ -168,93 +136,109 @@ class IncidentLog:
             self._encoded[key] = np.frombuffer(msgpack.encode(self._incidents[key]), np.uint8)
         return {
             "incidents": [self._encoded[key] for key in self._incidents],
-            "latest_misses": self.latest_misses.dumped,
+            "latest_misses": self.latest_misses(),
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         for encoded, incident in zip(saved["incidents"], incidents_in(saved), strict=True):
-            key = incident.alert.key, incident.alert.rule, incident.alert.fired_ms
+            key = _key_of(incident.alert)
             self._incidents[key], self._encoded[key] = incident, encoded
             if incident.alert.is_firing:
-                self._lasting.add(key)
-        self.latest_misses = self.latest_misses.restored(saved["latest_misses"])
+                self._firing.add(key)
+        misses = convert(saved["latest_misses"], dict[str, tuple[MissedEvent, ...]])
+        self._latest_misses = LatestMisses(
+            {name: misses[name] for name in self._labels.names if name in misses}
+        )
 
     def _set(self, key: _Key, incident: Incident) -> None:
         self._incidents[key] = incident
         self._encoded.pop(key, None)
 
-    def _are_examples(self, outcomes: Outcomes) -> NDArray[np.bool_]:
-        return outcomes.is_first_score & (outcomes.truth < len(self._labels))
+    def _is_example(self, rows: Outcomes) -> Bools:
+        return rows.is_first_score & (rows.truth < len(self._labels))
 
-    def _follow(self, key: _Key, *, is_new: bool) -> None:
-        """Adds to an incident the examples that it has not counted."""
-        incident = self._incidents[key]
-        alert = incident.alert
-        if not alert.is_firing:
-            self._lasting.remove(key)
-        label = self._labels.index(alert.key.class_name)
-        if alert.key.name == NO_LONGER_PREDICTED or label >= len(self._labels):
+    def _is_miss(self, rows: Outcomes) -> Bools:
+        is_miss: Bools = self._is_example(rows) & (rows.truth != rows.prediction)
+        return is_miss
+
+    def _count(self, keys: Collection[_Key], parts: Sequence[Outcomes]) -> None:
+        """Adds to each of these incidents its examples among these outcomes."""
+        labels = {
+            key: self._labels.index(key[0].class_name) for key in keys if key[0].name != NO_LONGER_PREDICTED
+        }
+        if not (labels and parts):
             return
-        held = self._held if is_new else self._held[len(self._held) - self._unread :]
-        parts = [_rows(each, each["truth"] == label) for each in self._earlier if is_new]
-        parts += [
-            _columns(each, np.flatnonzero(each.is_first_score & (each.truth == label))) for each in held
-        ]
-        if not parts:
-            return
-        rows = _joined(parts)
-        is_inside = (rows["time_ms"] >= alert.began_ms) & (rows["time_ms"] <= (alert.resolved_ms or np.inf))
-        if alert.key.version != ALL_VERSIONS:
-            is_inside &= rows["version"] == alert.key.version
-        if alert.key.segment_by and f".{alert.key.segment_by}" in rows:
-            is_inside &= rows[f".{alert.key.segment_by}"] == alert.key.segment
-        if is_inside.any():
-            rows = _rows(rows, is_inside)
-            self._set(key, self._with(incident, _rows(rows, np.argsort(rows["time_ms"], kind="stable"))))
+        wanted = list(set(labels.values()))
+        rows = Outcomes.concatenate(
+            [part[self._is_example(part) & np.isin(part.truth, wanted)] for part in parts]
+        )
+        by_label = {label: rows[chosen] for label, chosen in Coded.of_integers(rows.truth).groups()}
+        for key, label in labels.items():
+            incident = self._incidents[key]
+            if label in by_label and len(own := _within(incident.alert, by_label[label])):
+                self._set(key, self._with(incident, own))
 
-    def _with(self, incident: Incident, rows: Columns) -> Incident:
-        alert, weight, is_hit = incident.alert, rows["weight"], rows["truth"] == rows["prediction"]
-        is_later = rows["time_ms"] // 1000 > alert.fired_ms // 1000  # The alert's figures hold the rest.
-        hits = np.cumsum([incident.hits, *(weight * is_hit)[is_later].tolist()])
-        examples = np.cumsum([incident.examples, *weight[is_later].tolist()])
+    def _with(self, incident: Incident, rows: Outcomes) -> Incident:
+        alert, is_hit = incident.alert, rows.truth == rows.prediction
+        weight_of_hits = rows.weight * is_hit
+        is_later = rows.time_ms // 1000 > alert.fired_ms // 1000  # The alert's figures hold the rest.
+        hits = np.append(incident.hits, weight_of_hits[is_later]).cumsum()
+        examples = np.append(incident.examples, rows.weight[is_later]).cumsum()
 
+        misses = rows[~is_hit]
         missed_as = Counter(incident.missed_as)
-        for prediction, chosen in Coded.of_integers(rows["prediction"][~is_hit]).groups():
-            missed_as[self._labels.name(prediction)] += int(weight[~is_hit][chosen].sum())
-        has_id = ~is_hit & rows["id"].astype(np.bool_)  # In a flood of misses, only some have one.
-        first = np.flatnonzero(has_id if has_id.any() else ~is_hit)[: INCIDENT_MISSES - len(incident.misses)]
+        for name, count in _totals(
+            Coded.of_integers(misses.prediction).map(self._labels.name), misses.weight
+        ):
+            missed_as[name] += count
+        first_misses = incident.misses
+        if room := INCIDENT_MISSES - len(first_misses):
+            if misses.id is not None and (has_id := misses.id.astype(np.bool_)).any():
+                misses = misses[has_id]  # In a flood of misses, only some have one.
+            first_misses += tuple(self._as_events(misses[:room]))
 
-        segments = {name: dict(values) for name, values in incident.segments.items()}
-        for name in (name for name in rows if name.startswith(".") and not alert.key.segment_by):
-            counts = segments.setdefault(name[1:], {})
-            for value, chosen in Coded.of(rows[name].tolist()).groups():
-                own, before = weight[chosen], counts.get(value, (0, 0))
-                counts[value] = before[0] + int(own @ is_hit[chosen]), before[1] + int(own.sum())
+        segments = {name: dict(counts) for name, counts in incident.segments.items()}
+        for name, column in () if alert.key.segment_by else rows.segments.items():
+            counts, new_hits = segments.setdefault(name, {}), dict(_totals(column, weight_of_hits))
+            for value, new_examples in _totals(column, rows.weight):
+                old_hits, old_examples = counts.get(value, (0, 0))
+                counts[value] = old_hits + new_hits[value], old_examples + new_examples
         return replace(
             incident,
             hits=int(hits[-1]),
             examples=int(examples[-1]),
             lowest_recall=min(float((hits / examples.clip(1)).min()), incident.lowest_recall or 0),
             missed_as=dict(missed_as.most_common()),
-            misses=(*incident.misses, *_misses(_rows(rows, first), self._labels)),
+            misses=first_misses,
             segments=segments,
             # Recovery blurs the picture, so the last clear one stays.
             concentration=concentration(segments, alert.baseline) or incident.concentration,
         )
 
-    def _release(self, undecided_rows: int) -> None:
+    def _as_events(self, misses: Outcomes) -> Iterable[MissedEvent]:
+        blank = [None] * len(misses)
+        return map(
+            MissedEvent,
+            misses.time_ms.tolist(),
+            misses.version.to_list(),
+            map(self._labels.name, misses.prediction.tolist()),
+            misses.position.tolist(),
+            blank if misses.confidence is None else map(_unless_nan, misses.confidence.tolist()),
+            blank if misses.id is None else map(_shown_id, misses.id),
+        )
+
+    def _trim(self, undecided_rows: int) -> None:
         """Cuts the outcomes that the detector is done with down to each class's last few examples."""
-        spare = sum(len(each.truth) for each in self._held) - undecided_rows
-        if spare <= _MOST_ROWS and len(self._held) <= _MOST_PARTS:
+        decided_rows = sum(map(len, self._whole)) - undecided_rows
+        if decided_rows <= _MOST_ROWS and len(self._whole) <= _MOST_PARTS:
             return
-        parts, most = self._earlier, self._earlier_a_class
-        while self._held and (spare := spare - len(self._held[0].truth)) >= 0:
-            outcomes = self._held.pop(0)
-            rows = np.flatnonzero(self._are_examples(outcomes))
-            parts = [*parts, _columns(outcomes, rows[last_of_each(outcomes.truth[rows], most)])]
-        if parts is not self._earlier:
-            joined = _joined(parts)
-            self._earlier = [_rows(joined, last_of_each(joined["truth"], most))]
+        self._newer_misses = _last_of_each_class(self._newer_misses, self._is_miss, LATEST_MISSES)
+        decided = []
+        while self._whole and (decided_rows := decided_rows - len(self._whole[0])) >= 0:
+            decided.append(self._whole.pop(0))
+        if decided:
+            parts = [*self._earlier, *decided]
+            self._earlier = _last_of_each_class(parts, self._is_example, self._earlier_a_class)
 
     def _expire(self, now_ms: int) -> None:
         self._expires_ms = now_ms + 3_600_000
@@ -306,40 +290,47 @@ def concentration(
     return Concentration(None) if is_general and any(len(each) > 1 for each in segments.values()) else None
 
 
-def _columns(outcomes: Outcomes, rows: Ints) -> Columns:
-    coded = {"version": outcomes.version, **{f".{name}": each for name, each in outcomes.segments.items()}}
-    return {
-        **{
-            name: getattr(outcomes, name)[rows]
-            for name in ("time_ms", "truth", "prediction", "weight", "position")
-        },
-        **{name: np.array(each.values, np.object_)[each.codes[rows]] for name, each in coded.items()},
-        "confidence": np.full(len(rows), np.nan)
-        if outcomes.confidence is None
-        else outcomes.confidence[rows],
-        "id": np.full(len(rows), None) if outcomes.id is None else outcomes.id[rows],
-    }
+def _key_of(alert: Alert) -> _Key:
+    return alert.key, alert.rule, alert.fired_ms
 
 
-def _rows(columns: Columns, chosen: NDArray[Any]) -> Columns:
-    return {name: column[chosen] for name, column in columns.items()}
+def _within(alert: Alert, examples: Outcomes) -> Outcomes:
+    """Those of its class's examples that an alert is about, in order of time."""
+    key, time_ms = alert.key, examples.time_ms
+    is_within = (time_ms >= alert.began_ms) & (time_ms <= (alert.resolved_ms or np.inf))
+    if key.version != ALL_VERSIONS:
+        is_within &= examples.version.lookup(lambda version: version == key.version, np.bool_)
+    if key.segment_by in examples.segments:
+        is_within &= examples.segments[key.segment_by].lookup(lambda value: value == key.segment, np.bool_)
+    rows = is_within.nonzero()[0]
+    return examples[rows[time_ms[rows].argsort(kind="stable")]]
 
 
-def _joined(parts: Sequence[Columns]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def _last_of_each_class(
+    parts: Sequence[Outcomes], is_wanted: Callable[[Outcomes], Bools], most: int
+) -> list[Outcomes]:
+    """The last few wanted rows of each class, as one part, or as none if there are none."""
+    if not parts:
+        return []
+    wanted = [is_wanted(part).nonzero()[0] for part in parts]
+    labels = np.concatenate([part.truth.take(rows) for part, rows in zip(parts, wanted, strict=True)])
+    last, start, kept = last_of_each(labels, most), 0, []
+    for part, rows in zip(parts, wanted, strict=True):
+        first, end = last.searchsorted([start, start + len(rows)])
+        if first < end:
+            kept.append(part[rows.take(last[first:end] - start)])
+        start += len(rows)
+    return [Outcomes.concatenate(kept)] if kept else []
 
 
-def _misses(columns: Columns, labels: LabelSet) -> list[MissedEvent]:
-    rows = zip(*(columns[name].tolist() for name in MissedEvent._fields), strict=True)
-    return [
-        MissedEvent(time_ms, version, labels.name(prediction), position, _known(confidence), _id(given))
-        for time_ms, version, prediction, position, confidence, given in rows
-    ]
+def _totals(column: Coded[str], weight: Ints) -> Iterable[tuple[str, int]]:
+    column = column.compact()
+    return zip(column.values, totals(column.codes, weight, len(column.values)).tolist(), strict=True)
 
 
-def _known(number: float) -> float | None:
-    return number if number == number else None
+def _unless_nan(number: float) -> float | None:
+    return None if isnan(number) else number
 
 
-def _id(given: object) -> str | None:
+def _shown_id(given: object) -> str | None:
     return str(given)[:MAX_ID_LENGTH] or None if isinstance(given, str | int | float) else None

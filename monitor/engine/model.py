@@ -52,7 +52,7 @@ class WatchedModel:
         self._watch(batch, outcomes)
         if outcomes.is_first_score.any():
             self._incidents.observe(outcomes)
-            latest_ms = int(outcomes.time_ms[outcomes.is_first_score].max())
+            latest_ms = int(outcomes.time_ms.compress(outcomes.is_first_score).max())
             self._last_labelled_ms = max(latest_ms, self._last_labelled_ms or latest_ms)
 
     def _watch(self, batch: Batch, outcomes: Outcomes) -> None:
@@ -83,7 +83,7 @@ class WatchedModel:
             pooled_events=self.counts.streams.pooled_events,
             last_labelled_ms=self._last_labelled_ms,
             incidents=self._incidents.incidents,
-            latest_misses=self._incidents.latest_misses,
+            latest_misses=self._incidents.latest_misses(),
         )
 
     def dump(self) -> dict[str, Any]:

@@ -28,6 +28,7 @@ MAX_BATCH_SIZE = 2**22  # By `size_of`.
 class Scorer:
     def __init__(self, engine: Engine, counts: MessageCounts, join: "Join | None" = None) -> None:
         self._engine, self._counts, self.join = engine, counts, join
+        self._has_label_sets = any(model.multi_label for model in engine.settings.values())
 
     def add(self, batch: Batch, now_ms: int) -> None:
         if self.join and batch.id is not None:
@@ -39,7 +40,7 @@ class Scorer:
             self._count(batch, now_ms)
 
     def _count(self, batch: Batch, now_ms: int) -> None:
-        for piece in _pieces(batch):
+        for piece in _pieces(batch) if self._has_label_sets else [batch]:
             self._engine.add(piece, now_ms)
 
     def advance(
@@ -69,11 +70,9 @@ def size_of(batch: Batch, *, with_ids: bool = False) -> Ints:
     Memory follows this and not the number of events, as each label of a set is scored in a row of its own.
     """
     sizes: Ints = batch.truth.lookup(_characters) + batch.prediction.lookup(_characters)
-    return (
-        sizes
-        if batch.id is None or not with_ids
-        else sizes + np.fromiter(map(len, batch.id), np.int64, len(batch))
-    )
+    if with_ids and batch.id is not None:
+        sizes += np.fromiter(map(len, batch.id.tolist()), np.int64, len(batch))
+    return sizes
 
 
 def _characters(value: LabelValue) -> int:

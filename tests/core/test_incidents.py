@@ -147,5 +147,5 @@ def test_the_oldest_go_when_there_are_too_many(monkeypatch):
 
 def test_what_is_held_back_stays_bounded():
     log = Traffic().play(20_000, 100).engine._models["default"]._incidents
-    held = sum(len(each.truth) for each in log._held) + sum(len(each["truth"]) for each in log._earlier)
-    assert held < 25_000
+    assert sum(map(len, log._whole + log._earlier)) < 25_000
+    assert sum(map(len, log._newer_misses)) < 25_000

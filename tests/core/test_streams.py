@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monitor.core.batch import Batch
 from monitor.core.columns import Coded
 from monitor.core.streams import OVERFLOW, Cap, Stream
 from tests.core.events import HOUR, MINUTE, START, Event, feed, new_engine, streams_of
@@ -12,7 +13,8 @@ from tests.core.events import HOUR, MINUTE, START, Event, feed, new_engine, stre
 
 def admitted(cap, sightings):
     names, times = zip(*sightings, strict=True)
-    return cap.admit(Coded.of(names), np.array(times), np.ones(len(names), np.int64)).to_list()
+    column = Coded.of(names)
+    return cap.admit(column, Batch.of(column, column, np.array(times))).to_list()
 
 
 @given(
