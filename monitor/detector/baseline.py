@@ -20,9 +20,9 @@ class Proportion(Struct, array_like=True, gc=False):
     @property
     def lower_bound(self) -> float:
         """Wilson's, at 99%. `scores.wilson_interval` is for arrays, and slow for one value."""
-        z = rules.Z_99
-        reach = z * sqrt(max(self.hits * (1 - self.recall), 0) + z * z / 4)
-        return max(self.hits + z * z / 2 - reach, 0) / (self.examples + z * z)
+        z, hits, examples = rules.Z_99, self.hits, self.examples
+        reach = z * sqrt(abs(hits * (1.0 - hits / examples)) + z * z / 4.0)
+        return abs(hits + z * z / 2.0 - reach) / (examples + z * z)
 
     def __add__(self, other: "Proportion") -> "Proportion":
         return Proportion(self.hits + other.hits, self.examples + other.examples)
@@ -66,9 +66,8 @@ class Target(Struct, array_like=True, frozen=True):
 class Volume(Proportion):
     steps: float = 0.0
     seconds: float = 0.0
-    rates: float = (
-        0.0  # Each step's examples a second. The mean is the rate within a burst, if there are any.
-    )
+    # The sum of each step's examples a second. Its mean is the rate within a burst, if there are bursts.
+    rates: float = 0.0
 
 
 class Errors(Struct, array_like=True, gc=False):
@@ -94,7 +93,7 @@ class Baseline(Struct, array_like=True, gc=False):
     def add(self, steps: int, seconds: int, rates: float, hits: float, misses: float) -> float:
         """Gives the weight of each example (rule 13)."""
         examples, pending = hits + misses, self.pending
-        weight = self.heaviest_step / examples if examples > self.heaviest_step and steps == 1 else 1
+        weight = self.heaviest_step / examples if examples > self.heaviest_step and steps == 1 else 1.0
         if seconds > rules.PAUSE_S and steps == 1 and self.steps > rules.LONGEST_GAPS:  # Rule 41.
             seconds = min(seconds, max(rules.PAUSE_S, round(rules.LONGEST_GAPS * self.gap_s)))
         pending.steps += steps
@@ -107,7 +106,7 @@ class Baseline(Struct, array_like=True, gc=False):
             errors.rates += rate
             errors.squares += rate * rate
             errors.products += rate * self.error_rate
-            self.error_rate += (1 - rules.RUNS_MEMORY) * (rate - self.error_rate)
+            self.error_rate += (1.0 - rules.RUNS_MEMORY) * (rate - self.error_rate)
         else:
             self.error_rate *= rules.RUNS_MEMORY**steps
         return weight

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from monitor.detector import rules
 from monitor.detector.baseline import Proportion, Target
-from monitor.detector.cusum import Cusum, cusums, highest
+from monitor.detector.cusum import Cusum, add_step, cusums, highest
 
 ByVersion = dict[str, tuple[float, float]]  # Hits and misses.
 
@@ -22,9 +22,8 @@ class VersionTest(Struct, array_like=True):
     def add(self, second: int, hits: float, misses: float, null: float) -> None:
         for each in self.falls if misses else ():
             each.set_null(null)
-        for each in self.minimum:
-            each.add(second, hits, misses)
-        if max([each.add(second, hits, misses) for each in self.falls]):
+        add_step(self.minimum, second, hits, misses)
+        if add_step(self.falls, second, hits, misses):
             self.own += Proportion(hits, hits + misses)
         else:
             self.own, self.others = Proportion(), Proportion()

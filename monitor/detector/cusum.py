@@ -21,33 +21,17 @@ class Cusum(Struct, array_like=True, gc=False):
     bar: float = rules.LOWEST_BAR
     # Since the level last left zero, which is the likeliest start of the fall.
     began_s: int = 0
-    hits: float = 0
-    examples: float = 0
+    hits: float = 0.0
+    examples: float = 0.0
 
     def set_null(self, null: float) -> None:
         self.null, self.per_miss = null, log((1 - self.fall * null) / (1 - null))
 
-    def add(
-        self, second: int, hits: float, misses: float, cap: float = rules.STEP_NATS, *, odds: float = 1
-    ) -> float:
-        """Gives the new level."""
-        nats = hits * self.per_hit + misses * self.per_miss
-        if odds != 1:  # Rule 39: the likelihood ratio of the labels themselves, given how many they are.
-            real_hits, real_misses = (hits * odds, misses) if odds > 1 else (hits, misses / odds)
-            seen = log((1 + self.fall * self.null * (odds - 1)) / (1 + self.null * (odds - 1)))
-            nats = real_hits * (self.per_hit - seen) + real_misses * (self.per_miss - seen)
-        level = self.level + (nats if nats < cap else cap)  # Rule 10.
-        if level <= 0:
-            self.level = self.hits = self.examples = 0
-            return 0
-        if not self.examples:
-            self.began_s = second
-        self.hits += hits
-        self.examples += hits + misses
-        self.level = level
-        if level > self.peak:
-            self.peak = level
-        return level
+    def nats_at_odds(self, hits: float, misses: float, odds: float) -> float:
+        """Rule 39: the log likelihood ratio of the labels themselves, with their weights undone."""
+        hits, misses = (hits * odds, misses) if odds > 1 else (hits, misses / odds)
+        seen = log((1 + self.fall * self.null * (odds - 1)) / (1 + self.null * (odds - 1)))
+        return hits * (self.per_hit - seen) + misses * (self.per_miss - seen)
 
     def of_sample(self, began_s: int, hits: float, misses: float, weight: float) -> "Cusum":
         """A copy that holds the evidence of these examples alone, each with this weight."""
@@ -55,7 +39,7 @@ class Cusum(Struct, array_like=True, gc=False):
         return structs.replace(self, level=level, began_s=began_s, hits=hits, examples=hits + misses)
 
     def reset(self) -> None:
-        self.level = self.peak = self.hits = self.examples = 0
+        self.level = self.peak = self.hits = self.examples = 0.0
 
     @property
     def uncapped(self) -> float:
@@ -80,6 +64,37 @@ def cusums(falls: Iterable[float], null: float = 0.0) -> list[Cusum]:
     for each in made:
         each.set_null(null)
     return made
+
+
+def add_step(
+    tests: list[Cusum],
+    second: int,
+    hits: float,
+    misses: float,
+    odds: float = 1.0,
+    cap: float = rules.STEP_NATS,
+) -> float:
+    """Gives one step to each test, and returns their highest level."""
+    top = 0.0
+    for each in tests:
+        if odds == 1.0:
+            nats = hits * each.per_hit + misses * each.per_miss
+        else:
+            nats = each.nats_at_odds(hits, misses, odds)
+        level = each.level + (nats if nats < cap else cap)  # Rule 10.
+        if level <= 0.0:
+            each.level = each.hits = each.examples = 0.0
+            continue
+        if each.examples == 0.0:
+            each.began_s = second
+        each.level = level
+        each.hits += hits
+        each.examples += hits + misses
+        if level > each.peak:
+            each.peak = level
+        if level > top:
+            top = level
+    return top
 
 
 def recovery_from(fall: Cusum, deepest: float = 0) -> Cusum:

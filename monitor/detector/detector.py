@@ -159,24 +159,22 @@ class Detector:
         context.steps = steps
         self._unsettled_days |= steps.unsettled_days
         last_s = [context.tests[each].last_s if each in context.tests else LONG_AGO for each in series]
-        breaks_s = [mark.second for mark in marks]
-        marks = [Mark(NEVER, MarkKind.DAY_ENDS), *reversed(marks)]
-        for second, number, step in steps.in_order(last_s, breaks_s, merge=self._merge_steps):
-            while marks[-1].second <= second:
-                self._pass(marks.pop())
-            test = context.tests.get(series[number])
-            if test is None:
-                test = context.tests[series[number]] = self._new_test(*series[number])
-                first, *rest = steps.each_second(step)  # A segment that was forgotten has no step before.
-                for each in first._replace(seconds=1, rates=first.hits + first.misses), *rest:
-                    test.take(each, context)
-            elif step.steps > 1 and (test.pages or test.dip):  # Any of these seconds may resolve it.
-                for each in steps.each_second(step):
-                    test.take(each, context)
-            else:
-                test.take(step, context)
-        while len(marks) > 1:
-            self._pass(marks.pop())
+        stretches = steps.in_order(last_s, [mark.second for mark in marks], merge=self._merge_steps)
+        for mark, stretch in zip([None, *marks], stretches, strict=True):
+            if mark:
+                self._pass(mark)
+            for key, step in stretch:
+                test = context.tests.get(key)
+                if test is None:
+                    test = context.tests[key] = self._new_test(*key)
+                    first, *rest = steps.each_second(step)  # A segment that was forgotten has no step before.
+                    for each in first._replace(seconds=1, rates=first.hits + first.misses), *rest:
+                        test.take(each, context)
+                elif (test.pages or test.dip) and step.steps > 1:  # Any of these seconds may resolve it.
+                    for each in steps.each_second(step):
+                        test.take(each, context)
+                else:
+                    test.take(step, context)
         for test in filter(None, map(context.tests.get, series)):
             test.keep_misses(context)
             self._chunks.pop(_chunk_of(test), None)

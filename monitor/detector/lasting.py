@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from monitor.detector import rules
 from monitor.detector.baseline import Proportion, Target
-from monitor.detector.cusum import Cusum, at_bar, cusums, set_bars, set_records
+from monitor.detector.cusum import Cusum, add_step, at_bar, cusums, set_bars, set_records
 from monitor.detector.steps import NEVER
 
 
@@ -31,7 +31,7 @@ class LastingTest(Struct, array_like=True):
         set_bars(self.falls, days * day_nats - 1e-9, has_runs)
         for each in self.falls:
             each.set_null(null)
-            each.add(day_s, day.hits, day.examples - day.hits, cap=day_nats)
+        add_step(self.falls, day_s, day.hits, day.examples - day.hits, cap=day_nats)
         if self.is_learning(day_s):
             self.doubted += day
         else:

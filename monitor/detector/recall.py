@@ -17,7 +17,16 @@ from monitor.detector import rules
 from monitor.detector.alerts import ALL_VERSIONS, RECALL_DIP, RECALL_DROP, Alert, AlertKey, Resolution, Rule
 from monitor.detector.baseline import Baseline, Errors, Proportion, Target
 from monitor.detector.control import ByVersion, Control
-from monitor.detector.cusum import Cusum, at_bar, cusums, highest, recovery_from, set_bars, set_records
+from monitor.detector.cusum import (
+    Cusum,
+    add_step,
+    at_bar,
+    cusums,
+    highest,
+    recovery_from,
+    set_bars,
+    set_records,
+)
 from monitor.detector.lasting import LastingTest
 from monitor.detector.retries import Retries
 from monitor.detector.steps import LONG_AGO, NEVER, Miss, Segment, Step, Steps
@@ -47,7 +56,7 @@ class OpenAlert(Struct, array_like=True):
     is_quiet: bool = False  # Rule 18.
 
 
-class RecallTest(Struct, array_like=True):
+class RecallTest(Struct, array_like=True, gc=False):
     segment: Segment
     label: int
     target: Target
@@ -63,6 +72,7 @@ class RecallTest(Struct, array_like=True):
     peak_version: str = ""  # Whose miss took it there.
     least: float = 0.0  # The lowest null, while it relearns.
     chance_bar: float = 0.0
+    lowest_bar: float = 0.0  # With rule 5.
     record_weight: float = 0.0  # 0 until errors are seen to come in runs.
     last_s: int = LONG_AGO
     position: int = 0
@@ -100,9 +110,9 @@ class RecallTest(Struct, array_like=True):
 
         # The null and the bar matter only to a miss. So they are renewed before one, and only now and then.
         if misses:
-            if peaks := self.healed.pop(version, None):  # Rule 8.
+            if peaks := self.healed and self.healed.pop(version, None):  # Rule 8.
                 set_records(self.falls, peaks)
-            if peaks or baseline.pending.steps > 50 or 16 * baseline.pending.steps > baseline.steps:
+            if peaks or baseline.pending.steps > 50.0 or 16.0 * baseline.pending.steps > baseline.steps:
                 self.learn(context)
             self.retries.fill(second, seconds, hits + misses, hits)
         else:
@@ -113,33 +123,37 @@ class RecallTest(Struct, array_like=True):
         today.examples += weight * (hits + misses)
 
         # From zero, a step that is no evidence for the mildest fall is none for any.
-        mildest = self.falls[-1]
-        if self.level or hits * mildest.per_hit + misses * mildest.per_miss > 0 or odds != 1:
-            was_falling, self.level = (
-                self.level,
-                max([each.add(second, hits, misses, odds=odds) for each in self.falls]),
-            )
-            if was_falling and not self.level:
-                self._heal(second, context)
-            elif self.level > self.peak:
+        level, mildest = self.level, self.falls[-1]
+        if level > 0.0 or hits * mildest.per_hit + misses * mildest.per_miss > 0.0 or odds != 1.0:
+            self.level = add_step(self.falls, second, hits, misses, odds)
+            if self.level > self.peak:
                 self.peak, self.peak_version = self.level, version
-        level, pages = self.level, len(self.pages)
-        for each in self.minimum:
-            level = max(level, each.add(second, hits, misses, odds=odds))
-        if misses and (level >= rules.RETRIES_NATS or (level and misses > rules.HEAVIEST_STEP)):
-            fall = highest(self.falls + self.minimum)
-            others_s = partial(self._surplus_of_others_s, context)
-            may_be_retries = level >= self.chance_bar / 2 and odds == 1  # Rule 39.
-            if may_be_retries and self.retries.begin(baseline.recent, fall, second, others_s):
-                self._end_dip("recovered", second, context)
-                self._begin_dip("retries", fall, second, context)
-                self._forget_evidence()
-                return
-            self.judge(second, context)
-        if counts and len(context.serving) > 1 and len(self.pages) == pages:
+            elif level and not self.level:
+                self._heal(second, context)
+            level = self.level
+        if self.minimum:
+            level = max(level, add_step(self.minimum, second, hits, misses, odds))
+        is_suspect = misses and (level >= rules.RETRIES_NATS or (level and misses > rules.HEAVIEST_STEP))
+        if is_suspect and self._explain(level, odds, second, context):
+            return
+        if counts and len(context.serving) > 1:
             self._compare_versions(second, counts, context)
 
+    def _explain(self, level: float, odds: float, second: int, context: Context) -> bool:
+        """Whether the evidence has turned out to be retries, or a page."""
+        fall, pages = highest(self.falls + self.minimum), len(self.pages)
+        others_s = partial(self._surplus_of_others_s, context)
+        may_be_retries = level >= self.chance_bar / 2 and odds == 1  # Rule 39.
+        if may_be_retries and self.retries.begin(self.baseline.recent, fall, second, others_s):
+            self._end_dip("recovered", second, context)
+            self._begin_dip("retries", fall, second, context)
+            self._forget_evidence()
+            return True
+        self.judge(second, context)
+        return len(self.pages) != pages
+
     def judge(self, second: int, context: Context) -> None:
+        set_bars(self.falls, self.lowest_bar, self.record_weight)
         is_floor = self.falls[0].null == rules.FLOOR
         if not context.is_waiting and (fall := self._under_minimum(self.minimum)):
             self._page("min_recall", None, fall, second, context)
@@ -155,6 +169,7 @@ class RecallTest(Struct, array_like=True):
     ) -> None:
         """Rule 45."""
         self.early_s = min(self.early_s, second)
+        set_bars(self.falls, self.lowest_bar, self.record_weight)
         _, hits, misses, seconds = ceiling
         falls, minimum = (
             [
@@ -195,7 +210,7 @@ class RecallTest(Struct, array_like=True):
         has_runs = context.has_runs or sigmas > rules.RUNS_SIGMAS or self.has_relapsed
         young = min(sqrt(rules.SETTLED_DAYS / (self.lasting.days + 1)), sigmas / rules.RUNS_SIGMAS)
         self.record_weight = has_runs * min(max(young, 1), rules.YOUNGEST)
-        set_bars(self.falls, self.chance_bar * self.thinness(baseline.trailing), self.record_weight)
+        self.lowest_bar = self.chance_bar * self.thinness(baseline.trailing)
 
     def thinness(self, learned: Proportion) -> float:
         """Rule 5. A class that relearns has had its history."""
@@ -215,7 +230,8 @@ class RecallTest(Struct, array_like=True):
             return
         if ticket := self.ticket:
             ticket.seen += day
-            if ticket.recovery.add(second, day.hits, day.examples - day.hits, inf) >= rules.RECOVERED_NATS:
+            level = add_step([ticket.recovery], second, day.hits, day.examples - day.hits, cap=inf)
+            if level >= rules.RECOVERED_NATS:
                 set_records(lasting.falls, ticket.peaks)
                 context.changes.append(ticket.alert.resolved("recovered", 1000 * second, self.position))
                 self.ticket = None
@@ -315,7 +331,7 @@ class RecallTest(Struct, array_like=True):
             if own := [counts.pop(name) for name in list(counts) if version in (name, ALL_VERSIONS)]:
                 hits, misses = map(sum, zip(*own, strict=True))
                 page.seen += Proportion(hits, hits + misses)
-                level = page.recovery.add(second, hits, misses)
+                level = add_step([page.recovery], second, hits, misses)
                 is_steady = not 0 <= second - page.recovery.began_s < rules.RECOVERED_S
                 if level >= rules.RECOVERED_NATS and is_steady:  # Rule 19.
                     self._heal_page(page, second)
@@ -348,12 +364,15 @@ class RecallTest(Struct, array_like=True):
         return highest(tests) if is_under else None
 
     def _heal(self, second: int, context: Context) -> None:
-        if any(each.peak > each.record for each in self.falls):
-            self.healed[self.peak_version] = [each.peak for each in self.falls]
-        self.peak = 0
+        peaks = []
         for each in self.falls:
-            each.peak = 0
-        self._end_dip("recovered", second, context)
+            peaks.append(each.peak)
+            if each.peak > each.record:
+                self.healed[self.peak_version] = peaks
+            each.peak = 0.0
+        self.peak = 0.0
+        if self.dip:
+            self._end_dip("recovered", second, context)
 
     def _heal_page(self, page: OpenAlert, second: int) -> None:
         """Rule 9."""
@@ -410,7 +429,7 @@ class RecallTest(Struct, array_like=True):
             self.dip = None
 
     def _forget_evidence(self) -> None:
-        self.level = self.peak = 0
+        self.level = self.peak = 0.0
         self.baseline.drop_pending()
         self.control.versions = {}
         for each in self.falls + self.minimum:

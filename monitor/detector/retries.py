@@ -15,9 +15,8 @@ class Retries(Struct, array_like=True, gc=False):
     surplus: float = 0.0  # Examples beyond the usual traffic, in a leaky bucket.
     quiet_hits: float = 0  # Seconds without a miss only add up, so that they may come as one step.
     quiet_s: int = 0
-    hits: float = (
-        0  # From `hits_s` on: when the bucket was last empty or, during retries, hits were as usual.
-    )
+    # From `hits_s` on, which is when the bucket was last empty or, during retries, hits were last as usual.
+    hits: float = 0.0
     hits_s: int = 0
     began_s: int = LONG_AGO
     refused_s: int = LONG_AGO  # When retries last turned out to be something else.
@@ -32,13 +31,13 @@ class Retries(Struct, array_like=True, gc=False):
     def fill(self, second: int, seconds: int, examples: float, hits: float) -> float:
         """Brings the bucket up to date, and gives what was left in it before this second."""
         left = self.surplus + self.quiet_hits - self.rate * (self.quiet_s + seconds - 1)
-        if left > 0:
+        if left > 0.0:
             self.hits += self.quiet_hits + hits
         else:
-            left, self.hits, self.hits_s = 0, hits, second
+            left, self.hits, self.hits_s = 0.0, hits, second
         surplus = left + examples - self.rate
-        self.surplus = 0 if surplus < 0 else surplus if surplus < self.brim else self.brim
-        self.quiet_hits = self.quiet_s = 0
+        self.surplus = 0.0 if surplus < 0.0 else surplus if surplus < self.brim else self.brim
+        self.quiet_hits, self.quiet_s = 0.0, 0
         return left
 
     def surplus_s(self, usual: Volume) -> float:

@@ -7,6 +7,7 @@ One that comes after a later second was taken counts in the second after that.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ _MOST_WAITING_ROWS = 1_000_000
 _MERGED_PARTS = 8
 
 Segment = tuple[str, str] | None  # A field and its value, or the whole model.
+Series = tuple[Segment, int]  # With a class.
 Weigh = Callable[[Coded[Stream], Ints, Ints, Ints, Bools], Weights | None]  # `ModelCounts.weights`.
 
 
@@ -252,7 +254,7 @@ class Steps:
         events = Events.concatenate([replace(examples, segments={})] * len(scopes))
         version = events.version.compact()
         self._is_segment = segment.lookup(bool, np.bool_)
-        weight: NDArray[Any] = events.weight
+        weight: NDArray[Any] = events.weight.astype(np.float64)
         self.unsettled_days: set[int] = set()
         self.early_misses, weighed = NO_EVENTS, None  # Rule 45.
         if weigh:  # Rule 39.
@@ -293,8 +295,8 @@ class Steps:
 
     def in_order(
         self, last_s: list[int], breaks_s: list[int], *, merge: bool
-    ) -> Iterator[tuple[int, int, Step]]:
-        """Each step with its first second and its place in `series`, whose latest seconds are `last_s`.
+    ) -> list[Iterator[tuple[Series, Step]]]:
+        """The steps before each break, and after the last. `last_s` is the latest second of each series.
 
         With `merge`, seconds without a miss are one step until a break. That is the only fast path.
         """
@@ -318,8 +320,10 @@ class Steps:
         starts = np.flatnonzero(begins)
         order = Groups(second[starts], self._is_segment[starts]).order
         firsts = starts[order]
-        steps = self._steps(starts, len(second), order)
-        return zip(second[firsts].tolist(), self._series[firsts].tolist(), steps, strict=True)
+        series = Coded(self._series[firsts], list(self.series)).to_list()
+        steps = zip(series, self._steps(starts, len(second), order), strict=True)
+        sizes = np.diff(second[firsts].searchsorted(breaks_s), prepend=0, append=len(firsts))
+        return [islice(steps, size) for size in sizes.tolist()]
 
     def each_second(self, step: Step) -> Iterator[Step]:
         return self._steps(np.arange(step.row + 1 - step.steps, step.row + 1), step.row + 1, slice(None))
@@ -331,7 +335,7 @@ class Steps:
         bounds, counts = self._versions_counts
         return dict(counts[bounds[step.row] : bounds[step.row + 1]])
 
-    def misses(self, series: tuple[Segment, int], from_s: int, until_s: int) -> list[Miss]:
+    def misses(self, series: Series, from_s: int, until_s: int) -> list[Miss]:
         """One for each second, version and prediction, oldest first."""
         if (number := self.series.get(series)) is None:
             return []

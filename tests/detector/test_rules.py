@@ -107,13 +107,13 @@ def a_spell_that_keeps_coming_back_stops_paging():
     return len(story.raised()) == 2
 
 
-@rule(10, "monitor.detector.cusum.Cusum.add.__defaults__", (inf,))
+@rule(10, "monitor.detector.cusum.add_step.__defaults__", (1.0, inf))
 def a_glitch_of_a_second_counts_once_even_in_the_first_seconds():
     story = Story().play(5, examples=10_000).collapse(1, examples=10_000).play(30, examples=10_000)
     return story.raised() == story.raised(**GIVEN) == []
 
 
-@rule(10, "monitor.detector.cusum.Cusum.add.__defaults__", (inf,))
+@rule(10, "monitor.detector.cusum.add_step.__defaults__", (1.0, inf))
 def retries_in_one_of_the_quarter_hourly_batches_count_once():
     story = Story().play(5, gap=15 * MINUTE, examples=9).collapse(1, examples=30, gap=15 * MINUTE)
     return story.play(9, gap=15 * MINUTE, examples=9).raised(**GIVEN) == []
