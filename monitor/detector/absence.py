@@ -1,8 +1,8 @@
 """`ClassNoLongerPredicted`, which needs no truths (rules 34 to 37).
 
 Each version counts its own predictions, and a *run* is the count since it last predicted a class. The limits
-of runs are learned from all versions together. They are renewed when the model's count has grown by a tenth,
-and daily, so that between two renewals all runs can be measured at once.
+of runs are learned from all versions together. They are renewed when the model's count has grown by a
+quarter, and daily, so that between two renewals all runs can be measured at once.
 """
 
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from monitor.detector.alerts import NO_LONGER_PREDICTED, Alert, AlertKey
 from monitor.detector.steps import EVENT, Events
 from monitor.detector.timeline import Mark, MarkKind
 
+_GROWTH = 1.25
 _FEWEST_FOR_RENEWAL = 200  # Predictions. On thinner traffic, daily renewals would take most of the time.
 
 
@@ -62,19 +63,20 @@ class AbsenceTest:
         counts = self._count + (weight * (predictions.role & EVENT > 0)).cumsum()[bounds[1:] - 1]
         retirements = [mark for mark in marks if mark.kind == MarkKind.VERSION_RETIRES]
 
+        before = np.append(self._count, counts)  # The model's count before each second.
+
         def next_renewal() -> int:
-            grown = counts.searchsorted(1.1 * self._renewed_count) + 1
-            enough = counts.searchsorted(self._renewed_count + _FEWEST_FOR_RENEWAL) + 1
+            count = self._renewed_count
+            grown, enough = before.searchsorted([_GROWTH * count, count + _FEWEST_FOR_RENEWAL])
             return int(min(grown, max(enough, seconds.searchsorted(self._renewed_s + rules.DAY_S))))
 
         changes: list[Alert] = []
         first = 0
         while first < len(seconds):
-            second, since = int(seconds[first]), self._count - self._renewed_count
+            second = int(seconds[first])
             while retirements and retirements[0].second <= second:
                 changes += self._retire(retirements.pop(0))
-            is_due = since >= _FEWEST_FOR_RENEWAL and second >= self._renewed_s + rules.DAY_S
-            if is_due or self._count >= 1.1 * self._renewed_count:
+            if next_renewal() <= first:
                 self._renew(second)
             stops = [
                 next_renewal(),

@@ -32,6 +32,9 @@ from monitor.detector.retries import Retries
 from monitor.detector.steps import LONG_AGO, NEVER, Miss, Segment, Step, Steps
 from monitor.detector.timeline import Ceiling
 
+# The null and the bar are renewed after this many steps, or this share of all so far.
+_RENEWAL_STEPS, _RENEWAL_SHARE = 50.0, 0.25
+
 
 @dataclass
 class Context:
@@ -108,11 +111,14 @@ class RecallTest(Struct, array_like=True, gc=False):
                 return
             self._end_dip("recovered", second, context)
 
-        # The null and the bar matter only to a miss. So they are renewed before one, and only now and then.
-        if misses:
-            if peaks := self.healed and self.healed.pop(version, None):  # Rule 8.
+        if misses:  # Only a miss can take the evidence to the bar.
+            if peaks := self.healed.pop(version, None):  # Rule 8.
                 set_records(self.falls, peaks)
-            if peaks or baseline.pending.steps > 50.0 or 16.0 * baseline.pending.steps > baseline.steps:
+            if (
+                peaks
+                or baseline.pending.steps > _RENEWAL_STEPS
+                or baseline.pending.steps > _RENEWAL_SHARE * baseline.steps
+            ):
                 self.learn(context)
             self.retries.fill(second, seconds, hits + misses, hits)
         else:

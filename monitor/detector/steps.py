@@ -140,15 +140,13 @@ class Buffer:
         return sum(map(len, self.parts))
 
     def add(self, events: Events) -> None:
-        clock, second = self.clock, events.second
-        if len(labelled_s := second[events.role & EXAMPLE > 0]):
-            clock.first_s = min(clock.first_s, int(labelled_s.min()))
-            self._arrived_s = max(self._arrived_s, int(labelled_s.max()))
-        is_young = (second < clock.first_s + rules.YOUNG_S) & (events.role & EXAMPLE > 0)
-        if len(events):
-            self.parts.append(
-                replace(events, time_ms=np.where(is_young, events.time_ms, 1000 * second)).folded()
-            )
+        clock, second, is_example = self.clock, events.second, events.role & EXAMPLE > 0
+        clock.first_s = int(second.min(where=is_example, initial=clock.first_s))
+        self._arrived_s = int(second.max(where=is_example, initial=self._arrived_s))
+        if len(events):  # Rule 31 may need the milliseconds of the first labels.
+            is_young = is_example & (second < clock.first_s + rules.YOUNG_S)
+            time_ms = np.where(is_young, events.time_ms, 1000 * second)
+            self.parts.append(replace(events, time_ms=time_ms).folded())
         if len(self.parts) > 2 * _MERGED_PARTS:  # The watermark is held up.
             self.parts.sort(key=len, reverse=True)
             self.parts[-_MERGED_PARTS:] = [Events.concatenate(self.parts[-_MERGED_PARTS:]).folded()]
