@@ -55,7 +55,7 @@ class Target(Struct, array_like=True, frozen=True):
         return min(baseline.lower_bound, (1 - self.tolerance) * baseline.recall, rules.HIGHEST_MINIMUM)
 
     def page_null(self, learned: Proportion) -> float:
-        """Rules 3 and 15."""
+        """Rules 3 and 12."""
         null = min(self.null(learned), rules.HIGHEST_NULL)
         return null if self.given or self.min_recall else max(null, rules.FLOOR)
 
@@ -91,10 +91,10 @@ class Baseline(Struct, array_like=True, gc=False):
     heaviest_step: float = rules.HEAVIEST_FIRST_STEP
 
     def add(self, steps: int, seconds: int, rates: float, hits: float, misses: float) -> float:
-        """Gives the weight of each example (rule 13)."""
+        """Gives the weight of each example (rule 19)."""
         examples, pending = hits + misses, self.pending
         weight = self.heaviest_step / examples if examples > self.heaviest_step and steps == 1 else 1.0
-        if seconds > rules.PAUSE_S and steps == 1 and self.steps > rules.LONGEST_GAPS:  # Rule 41.
+        if seconds > rules.PAUSE_S and steps == 1 and self.steps > rules.LONGEST_GAPS:  # Rule 20.
             seconds = min(seconds, max(rules.PAUSE_S, round(rules.LONGEST_GAPS * self.gap_s)))
         pending.steps += steps
         pending.seconds += seconds
@@ -135,7 +135,7 @@ class Baseline(Struct, array_like=True, gc=False):
         self.pending, self.pending_errors = Volume(), Errors()
 
     def age(self, seconds: int) -> None:
-        """Rule 11."""
+        """Rule 17."""
         trailing = self.trailing
         if trailing.examples > rules.BASELINE_EXAMPLES:
             kept = 0.5 ** (seconds / rules.BASELINE_HALF_LIFE_S)

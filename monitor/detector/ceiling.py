@@ -1,4 +1,4 @@
-"""The highest recall that a version can have, before its hits are labelled (rule 45).
+"""The highest recall that a version can have, before its hits are labelled (rule 32).
 
 Each hit is a prediction of its class, so the hits are at most those predictions less the ones that are known
 to be wrong. Counted from a version's first prediction, that holds whatever the delays are.

@@ -1,4 +1,4 @@
-"""Each version of one class against the versions that serve beside it (rules 22 and 23)."""
+"""Each version of one class against the versions that serve beside it (rules 25 and 26)."""
 
 from math import log
 

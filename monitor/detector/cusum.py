@@ -28,7 +28,7 @@ class Cusum(Struct, array_like=True, gc=False):
         self.null, self.per_miss = null, log((1 - self.fall * null) / (1 - null))
 
     def nats_at_odds(self, hits: float, misses: float, odds: float) -> float:
-        """Rule 39: the log likelihood ratio of the labels themselves, with their weights undone."""
+        """Rule 30: the log likelihood ratio of the labels themselves, with their weights undone."""
         hits, misses = (hits * odds, misses) if odds > 1 else (hits, misses / odds)
         seen = log((1 + self.fall * self.null * (odds - 1)) / (1 + self.null * (odds - 1)))
         return hits * (self.per_hit - seen) + misses * (self.per_miss - seen)

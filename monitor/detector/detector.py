@@ -113,7 +113,7 @@ class Detector:
 
     def advance(self, watermark_ms: int, now_ms: int, *, catching_up: bool = False) -> list[Alert]:
         """Takes the seconds that are over, and gives the alerts and dips that changed, in order of time."""
-        if now_ms < self._now_ms - 1000 * rules.LATE_S:  # Rule 33.
+        if now_ms < self._now_ms - 1000 * rules.LATE_S:  # Rule 40.
             self._set_back(now_ms // 1000)
         self._now_ms = now_ms
         over_s = self._buffer.tick(watermark_ms, now_ms)
@@ -249,12 +249,12 @@ class Detector:
         self._unsettled_days, self._was_unsettled = self._unsettled_days - past, is_unsettled
         context.has_runs &= not has_settled
         for test in self._all_tests():
-            if is_unsettled:  # Rule 40.
+            if is_unsettled:  # Rule 31.
                 test.distrust()
             elif has_settled:
                 test.forget_spells()
             test.end_day(second, elapsed_s, context)
-            if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 30.
+            if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 37.
                 del context.tests[test.segment, test.label]
         since_s = second - rules.ROLLED_BACK_S
         self._ceilings.forget(since_s)

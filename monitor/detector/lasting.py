@@ -1,4 +1,4 @@
-"""The test for a smaller fall that lasts, a day at a time (rules 24 and 25)."""
+"""The test for a smaller fall that lasts, a day at a time (rules 27 and 28)."""
 
 from msgspec import Struct, field
 
@@ -43,7 +43,7 @@ class LastingTest(Struct, array_like=True):
         return at_bar(self.falls)
 
     def _rise(self, day_s: int, day: Proportion) -> None:
-        """Rule 43."""
+        """Rule 29."""
         self.later, self.later_s = self.later + day, min(self.later_s, day_s)
         if day_s - self.later_s >= rules.LEARNING_S and self.later.examples >= rules.BASELINE_EXAMPLES:
             if self.later.lower_bound > rules.RISE * self.fixed.recall:

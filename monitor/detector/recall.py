@@ -44,7 +44,7 @@ class Context:
     labels: LabelSet
     serving: list[str] = field(default_factory=list)  # Oldest first.
     rolled_back: dict[str, int] = field(default_factory=dict)  # With the second of each retirement.
-    is_waiting: bool = False  # Rules 28 and 29.
+    is_waiting: bool = False  # Rules 35 and 36.
     has_runs: bool = False
     tests: "dict[tuple[Segment, int], RecallTest]" = field(default_factory=dict)
     steps: Steps | None = None
@@ -56,7 +56,7 @@ class OpenAlert(Struct, array_like=True):
     recovery: Cusum
     peaks: list[float]  # Of the evidence that raised it, up to the bar.
     seen: Proportion  # Since the fall began.
-    is_quiet: bool = False  # Rule 18.
+    is_quiet: bool = False  # Rule 15.
 
 
 class RecallTest(Struct, array_like=True, gc=False):
@@ -89,7 +89,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     resolved_s: int = LONG_AGO  # When the latest of them did.
     ticket: OpenAlert | None = None
     dip: Alert | None = None
-    early_s: int = NEVER  # Of the day's first miss that came under rule 45.
+    early_s: int = NEVER  # Of the day's first miss that came under rule 32.
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -149,7 +149,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         """Whether the evidence has turned out to be retries, or a page."""
         fall, pages = highest(self.falls + self.minimum), len(self.pages)
         others_s = partial(self._surplus_of_others_s, context)
-        may_be_retries = level >= self.chance_bar / 2 and odds == 1  # Rule 39.
+        may_be_retries = level >= self.chance_bar / 2 and odds == 1  # Rule 30.
         if may_be_retries and self.retries.begin(self.baseline.recent, fall, second, others_s):
             self._end_dip("recovered", second, context)
             self._begin_dip("retries", fall, second, context)
@@ -167,13 +167,13 @@ class RecallTest(Struct, array_like=True, gc=False):
             self._page("floor" if is_floor else "baseline", None, fall, second, context)
         elif self.level and not self.dip and not is_floor:
             fall = max(self.falls, key=lambda each: each.uncapped)
-            if fall.uncapped >= self.chance_bar:  # Rule 16.
+            if fall.uncapped >= self.chance_bar:  # Rule 13.
                 self._begin_dip("dip", fall, second, context)
 
     def judge_ceiling(
         self, second: int, version: str, position: int, ceiling: Ceiling, context: Context
     ) -> None:
-        """Rule 45."""
+        """Rule 32."""
         self.early_s = min(self.early_s, second)
         set_bars(self.falls, self.lowest_bar, self.record_weight)
         _, hits, misses, seconds = ceiling
@@ -195,7 +195,7 @@ class RecallTest(Struct, array_like=True, gc=False):
             self._page(rule, version, fall, second, context, is_ceiling=True)
 
     def learn(self, context: Context) -> None:
-        """Renews the null and the bars: rules 2 to 7, and 12."""
+        """Renews the null and the bars: rules 2 to 7, and 18."""
         baseline, target = self.baseline, self.target
         fewest, most = rules.HELD_STEPS
         is_overdue = baseline.pending.steps > min(max(baseline.steps, fewest), most)
@@ -284,7 +284,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         return ended
 
     def relearn(self, target: Target, second: int, context: Context, *, from_now: bool) -> None:
-        """Rule 44. Unless it is `from_now`, the time is past, and the latest steps came after it."""
+        """Rule 21. Unless it is `from_now`, the time is past, and the latest steps came after it."""
         baseline, fallen = self.baseline, [each.seen for each in self.pages.values()]
         old = (self.target.given or baseline.trailing).recall
         if fallen or self.ticket:
@@ -328,7 +328,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         """Feeds the recovery of each page, and gives the examples that no page accounts for."""
         assert context.steps
         counts, second = context.steps.by_version(step), step.second
-        for version in context.rolled_back:  # Rule 27.
+        for version in context.rolled_back:  # Rule 34.
             counts.pop(version, None)
         for version, page in sorted(self.pages.items(), key=lambda item: item[0] == ALL_VERSIONS):
             if page.is_quiet and step.misses and not self._whole_pages(second, context):
@@ -339,14 +339,14 @@ class RecallTest(Struct, array_like=True, gc=False):
                 page.seen += Proportion(hits, hits + misses)
                 level = add_step([page.recovery], second, hits, misses)
                 is_steady = not 0 <= second - page.recovery.began_s < rules.RECOVERED_S
-                if level >= rules.RECOVERED_NATS and is_steady:  # Rule 19.
+                if level >= rules.RECOVERED_NATS and is_steady:  # Rule 16.
                     self._heal_page(page, second)
                     self._resolve(version, "recovered", second, context)
         return counts
 
     def _compare_versions(self, second: int, counts: ByVersion, context: Context) -> None:
         control, serving = self.control, context.serving
-        if self.segment is None and len(control.started) < len(serving):  # Rule 23.
+        if self.segment is None and len(control.started) < len(serving):  # Rule 26.
             head_start = self.chance_bar - log(len(context.labels) * (len(serving) - 1) / rules.ROLLOUT_RISK)
             for version in (each for each in serving if each not in control.started):
                 is_rollout = version != serving[0] and self.baseline.steps >= rules.ROLLOUT_STEPS
@@ -450,7 +450,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         return [miss for miss in self.misses + new if miss.second >= from_s and miss.version not in accounted]
 
     def _alert(self, rule: Rule, version: str | None, fall: Cusum, second: int, context: Context) -> Alert:
-        """Without a `version`, rule 17 names one."""
+        """Without a `version`, rule 14 names one."""
         misses = [] if rule == "lasting" else self._misses(fall.began_s, second, context)
         misses = [miss for miss in misses if miss.version == version or (miss.weight and not version)][
             -rules.KEPT_MISSES :

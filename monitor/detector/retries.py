@@ -1,4 +1,4 @@
-"""Tells someone who retries one hard input from a fall in recall (rules 20 and 21)."""
+"""Tells someone who retries one hard input from a fall in recall (rules 22 and 23)."""
 
 from collections.abc import Callable
 from math import sqrt
@@ -52,7 +52,7 @@ class Retries(Struct, array_like=True, gc=False):
             not self.surplus_s(usual)
             or 0 <= second - self.refused_s < rules.RETRIES_S
             or _are_missing(hits, usual, second - began_s + 1)
-            or others_s() >= min(self.surplus_s(usual), 10) / 2  # Rule 42.
+            or others_s() >= min(self.surplus_s(usual), 10) / 2  # Rule 24.
         ):
             return False
         self.began_s, self.hits, self.hits_s = second, 0, second + 1

@@ -9,7 +9,7 @@ from math import log
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3_600, 86_400
 
-# Pages: cusum.py, baseline.py and recall.py.
+# Pages: cusum.py and recall.py.
 
 # 1. A class pages when the evidence for a fall to one of these shares of the null reaches its bar.
 FALLS = (0.02, 0.25, 0.5)
@@ -52,165 +52,165 @@ FIRST_PAGE_RECORD = 0.4
 # 10. One second multiplies the odds by ten at most, so that a glitch or a burst of retries counts once.
 STEP_NATS = log(10)
 
-# 11. A learned baseline trails with a half-life of 14 days, but keeps 300 examples.
-BASELINE_HALF_LIFE_S = 14 * DAY_S
-BASELINE_EXAMPLES = 300
-
-# 12. It waits during a fall, for as many steps as it has seen, from 50 to 500. So a lucky start cannot lock
-#     itself in. It waits out a collapse.
-HELD_STEPS = (50, 500)
-
-# 13. A step weighs in the baseline as ten usual steps at most, and the first as 200 examples.
-HEAVIEST_STEP = 10
-HEAVIEST_FIRST_STEP = 200
-
-# 14. Recall under `min_recall` pages, whatever the history is.
+# 11. Recall under `min_recall` pages, whatever the history is.
 MINIMUM_FALLS = (0.02, 0.5, 0.9, 0.98)
 HIGHEST_MINIMUM = 0.999  # At 1, a single miss would be infinite evidence.
 
-# 15. A class with no given baseline or `min_recall` raises a ticket if it is almost never recognised.
+# 12. A class with no given baseline or `min_recall` raises a ticket if it is almost never recognised.
 FLOOR = 0.1
 
-# 16. A fall that passes the bar of rule 4 and raises nothing is a dip, which is shown and sent to nobody.
+# 13. A fall that passes the bar of rule 4 and raises nothing is a dip, which is shown and sent to nobody.
 #     For this, a second counts in full.
 
-# 17. A page names the version in service that made 70% of the last ten misses, or else all versions.
+# 14. A page names the version in service that made 70% of the last ten misses, or else all versions.
 KEPT_MISSES = 10
 SHARE_TO_BLAME = 0.7
 
-# 18. A segment is quiet while its class pages for the whole model.
+# 15. A segment is quiet while its class pages for the whole model.
 
-# 19. An alert resolves when recovery has odds of 1,000 to 1 and has lasted five minutes.
+# 16. An alert resolves when recovery has odds of 1,000 to 1 and has lasted five minutes.
 RECOVERED_NATS = log(1_000)
 RECOVERED_S = 5 * MINUTE_S
 
+# Baselines: baseline.py.
+
+# 17. A learned baseline trails with a half-life of 14 days, but keeps 300 examples.
+BASELINE_HALF_LIFE_S = 14 * DAY_S
+BASELINE_EXAMPLES = 300
+
+# 18. It waits during a fall, for as many steps as it has seen, from 50 to 500. So a lucky start cannot lock
+#     itself in. It waits out a collapse.
+HELD_STEPS = (50, 500)
+
+# 19. A step weighs in the baseline as ten usual steps at most, and the first as 200 examples.
+HEAVIEST_STEP = 10
+HEAVIEST_FIRST_STEP = 200
+
+# 20. A pause counts as 50 usual gaps at most, or five minutes, so that an outage does not make a class rare.
+LONGEST_GAPS = 50
+PAUSE_S = 5 * MINUTE_S
+
+# 21. At a time in `alerts.relearn`, the class takes the level that it has fallen to as its baseline. If it
+#     has not fallen yet it learns anew, and meanwhile must keep half of its old recall.
+RELEARNING_SHARE = 0.5
+
 # Retries: retries.py.
 
-# 20. Misses that come on top of the class's usual traffic are retries, and are ignored while that lasts, for
+# 22. Misses that come on top of the class's usual traffic are retries, and are ignored while that lasts, for
 #     15 minutes at most.
 RETRIES_S = 15 * MINUTE_S
 RETRIES_NATS = 4.0  # This is asked once the evidence has reached it, and half the bar of rule 4.
 USUAL_TRAFFIC = 1.1  # Times the class's recent rate.
 TRAFFIC_MEMORY = 0.99  # Of that rate, from one step to the next.
 
-# 21. They are not retries if a quarter of the usual hits are missing too, since retries take none away.
+# 23. They are not retries if a quarter of the usual hits are missing too, since retries take none away.
 FEWEST_HITS = 0.75
+
+# 24. Extra examples are no retries while the model's busiest other class has at least half as many, for its
+#     size.
 
 # Versions that serve together: control.py.
 
-# 22. A version pages when it is clearly worse than the versions that serve beside it, over the same stretch
+# 25. A version pages when it is clearly worse than the versions that serve beside it, over the same stretch
 #     of time. No record applies, since a bad spell hits them all.
 LATEST_MEMORY = 0.98  # From one example to the next.
 CONTROL_NATS = 5.0  # The least by which it and they must differ. Without a head start, it is the bar.
 
-# 23. A version that starts beside another has a head start (Lucas and Crosier, 1982), once the class has had
+# 26. A version that starts beside another has a head start (Lucas and Crosier, 1982), once the class has had
 #     30 steps. Under independent errors that pages for one healthy rollout in 20 at the very most.
 ROLLOUT_STEPS = 30
 ROLLOUT_RISK = 0.05
 
 # Tickets: lasting.py.
 
-# 24. A smaller fall raises a ticket when it lasts. Its steps are days, and it takes three of them, or five
+# 27. A smaller fall raises a ticket when it lasts. Its steps are days, and it takes three of them, or five
 #     once errors come in runs. It has a record of its own.
 LASTING_FALLS = (0.75, 0.9)
 LASTING_DAYS = 3
 LASTING_DAYS_IN_RUNS = 5
 
-# 25. Its baseline is learned for 30 days and 300 examples, and then fixed, so slow decay is not absorbed.
+# 28. Its baseline is learned for 30 days and 300 examples, and then fixed, so slow decay is not absorbed.
 LEARNING_S = 30 * DAY_S
 FIRST_JUDGED_DAY = 8
 
+# 29. The fixed baseline of rule 28 moves up to 30 later days whose recall was clearly 15% higher.
+RISE = 1.15
+
+# Partial and late labels: core/label_delay.py and ceiling.py.
+
+# 30. If a version's hits are labelled sooner than its misses, or later, each label is judged against the
+#     share of hits that a healthy version would show at that moment, at the low end of the doubt. Baselines
+#     learn from labels that are weighed to undo the difference. No misses are then taken for retries, since
+#     such labels do not come at the rate of the traffic.
+
+# 31. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
+#     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
+UNSETTLED_MEMORY = 0.8
+
+# 32. Misses are *early* while a version's hits are under half as complete, and at most half of them can have
+#     been labelled. It then pages if they are too many even when each unlabelled prediction of the class is
+#     taken for a hit. Misses of one second count as one.
+EARLY_SHARE = 0.5
+
 # The model as a whole: timeline.py and detector.py.
 
-# 26. A version is retired, which resolves its alerts, when it has made no prediction for 15 minutes while
+# 33. A version is retired, which resolves its alerts, when it has made no prediction for 15 minutes while
 #     others made 100.
 RETIRED_S = 15 * MINUTE_S
 RETIRED_PREDICTIONS = 100
 
-# 27. Truths that still come for a version that paged and was retired are ignored, for 90 days.
+# 34. Truths that still come for a version that paged and was retired are ignored, for 90 days.
 ROLLED_BACK_S = 90 * DAY_S
 
-# 28. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an
+# 35. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an
 #     hour longer than all the time that labels have flowed, pages then wait for twice the longest session,
 #     and six hours at most.
 SILENCE_S = HOUR_S
 LONGEST_WAIT_S = 6 * HOUR_S
 
-# 29. Pages wait for an hour if a model's first eight labels are misses, of more than one class. A version
+# 36. Pages wait for an hour if a model's first eight labels are misses, of more than one class. A version
 #     that is worse than the one beside it waits for neither rule.
 LEADING_MISSES = 8
 
-# 30. A segment is forgotten once the model has had 14 days of labels without it.
+# 37. A segment is forgotten once the model has had 14 days of labels without it.
 FORGOTTEN_DAYS = 14
 
 # When a second is over: steps.py.
 
-# 31. A burst of 1,000 labels in under ten seconds, in a model's first ten minutes, is a file that was loaded
+# 38. A burst of 1,000 labels in under ten seconds, in a model's first ten minutes, is a file that was loaded
 #     at once. It may hold both the baseline and the fall, so it has a step for each millisecond.
 LOADED_LABELS = 1_000
 LOADING_S = 10
 YOUNG_S = 10 * MINUTE_S
 
-# 32. Labels that arrive over a minute behind the watermark may be a batch in any order. They wait until they
+# 39. Labels that arrive over a minute behind the watermark may be a batch in any order. They wait until they
 #     pause for a minute or timely ones come, and no longer than the silence before them or an hour.
 LATE_S = MINUTE_S
 
-# 33. When the clock is set back, so is the detector.
+# 40. When the clock is set back, so is the detector.
 
 # Without truths: absence.py.
 
-# 34. A version raises a ticket when its run of predictions without a class is too long to be chance at half
+# 41. A version raises a ticket when its run of predictions without a class is too long to be chance at half
 #     the usual share.
 SHARE_NULL = 0.5
 SHARE_PREDICTIONS = 20  # Of the class, before its share is known.
 
-# 35. The run must also be 2.5 times the longest that has ended by itself. That too halves in 180 days. After
+# 42. The run must also be 2.5 times the longest that has ended by itself. That too halves in 180 days. After
 #     the first week, a run that raised a ticket counts only up to the length at which it did.
 
-# 36. The run must span five seconds. So that retries make no long run, a second adds at most ten times the
+# 43. The run must span five seconds. So that retries make no long run, a second adds at most ten times the
 #     predictions of the quietest of the three before it.
 RUN_SECONDS = 5
 
-# 37. That ticket resolves after five predictions of the class in a row, each within an eighth of the run that
+# 44. That ticket resolves after five predictions of the class in a row, each within an eighth of the run that
 #     raised it.
 RETURNS = 5
 SHORT_GAPS_IN_RUN = 8
 
 # How well a class is watched: outlook.py.
 
-# 38. A class is too rare to watch if a collapse would take a week to page. It is too noisy if its record
+# 45. A class is too rare to watch if a collapse would take a week to page. It is too noisy if its record
 #     makes that so, or makes it take ten times as long as with independent errors.
 SLOWEST_S = 7 * DAY_S
 NOISIEST = 10
-
-# Partial and late labels: core/label_delay.py.
-
-# 39. If a version's hits are labelled sooner than its misses, or later, each label is judged against the
-#     share of hits that a healthy version would show at that moment, at the low end of the doubt. Baselines
-#     learn from labels that are weighed to undo the difference. No misses are then taken for retries, since
-#     such labels do not come at the rate of the traffic.
-
-# 40. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
-#     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
-UNSETTLED_MEMORY = 0.8
-
-# More on traffic and baselines: baseline.py, retries.py, lasting.py and detector.py.
-
-# 41. A pause counts as 50 usual gaps at most, or five minutes, so that an outage does not make a class rare.
-LONGEST_GAPS = 50
-PAUSE_S = 5 * MINUTE_S
-
-# 42. Extra examples are no retries while the model's busiest other class has at least half as many, for its
-#     size.
-
-# 43. The fixed baseline of rule 25 moves up to 30 later days whose recall was clearly 15% higher.
-RISE = 1.15
-
-# 44. At a time in `alerts.relearn`, the class takes the level that it has fallen to as its baseline. If it
-#     has not fallen yet it learns anew, and meanwhile must keep half of its old recall.
-RELEARNING_SHARE = 0.5
-
-# 45. Misses are *early* while a version's hits are under half as complete, and at most half of them can have
-#     been labelled. It then pages if they are too many even when each unlabelled prediction of the class is
-#     taken for a hit. Misses of one second count as one.
-EARLY_SHARE = 0.5

@@ -143,7 +143,7 @@ class Buffer:
         clock, second, is_example = self.clock, events.second, events.role & EXAMPLE > 0
         clock.first_s = int(second.min(where=is_example, initial=clock.first_s))
         self._arrived_s = int(second.max(where=is_example, initial=self._arrived_s))
-        if len(events):  # Rule 31 may need the milliseconds of the first labels.
+        if len(events):  # Rule 38 may need the milliseconds of the first labels.
             is_young = is_example & (second < clock.first_s + rules.YOUNG_S)
             time_ms = np.where(is_young, events.time_ms, 1000 * second)
             self.parts.append(replace(events, time_ms=time_ms).folded())
@@ -154,7 +154,7 @@ class Buffer:
     def tick(self, watermark_ms: int, now_ms: int) -> int:
         """Gives the last second that is over."""
         clock = self.clock
-        if self._arrived_s > LONG_AGO:  # Rule 32.
+        if self._arrived_s > LONG_AGO:  # Rule 39.
             if self._arrived_s >= clock.over_s - rules.LATE_S:
                 clock.batch_limit_ms = 0
             elif now_ms >= clock.batch_ms:
@@ -191,7 +191,7 @@ class Buffer:
         return examples, predictions
 
     def _loaded(self, events: Events, until_s: int) -> tuple[Bools, int]:
-        """Rule 31: the rows that keep their milliseconds. A burst that may go on is not over yet."""
+        """Rule 38: the rows that keep their milliseconds. A burst that may go on is not over yet."""
         clock, second = self.clock, events.second
         loaded = np.zeros(len(events), np.bool_)
         if second[0] >= clock.first_s + rules.YOUNG_S:
@@ -226,7 +226,7 @@ class Step(NamedTuple):
     position: int
     version: str | None  # None if there are several.
     row: int  # In its `Steps`.
-    odds: float = 1.0  # Rule 39. `hits` and `misses` are weighed already.
+    odds: float = 1.0  # Rule 30. `hits` and `misses` are weighed already.
 
 
 _new_step = partial(tuple.__new__, Step)  # As `Step._make`, without a Python call.
@@ -238,7 +238,7 @@ class Miss(NamedTuple):
     version: str
     prediction: int
     examples: int
-    weight: float  # What they count for, under rule 39.
+    weight: float  # What they count for, under rule 30.
 
 
 class Steps:
@@ -254,8 +254,8 @@ class Steps:
         self._is_segment = segment.lookup(bool, np.bool_)
         weight: NDArray[Any] = events.weight.astype(np.float64)
         self.unsettled_days: set[int] = set()
-        self.early_misses, weighed = NO_EVENTS, None  # Rule 45.
-        if weigh:  # Rule 39.
+        self.early_misses, weighed = NO_EVENTS, None  # Rule 32.
+        if weigh:  # Rule 30.
             streams = version.paired(segment).map(lambda pair: Stream(pair[0], *pair[1] or ()))
             is_true = has_true_target[events.truth] & ~self._is_segment
             if weighed := weigh(streams, events.second, events.truth, events.prediction, is_true):

@@ -80,7 +80,7 @@ class Timeline(Struct):
         self.wait_ends_s = now_s if self.wait_ends_s < NEVER else NEVER
 
     def _versions(self, events: Events) -> Iterator[Mark]:
-        """Rule 26. The count keeps a canary on thin traffic in service, and silence alone retires nothing."""
+        """Rule 33. The count keeps a canary on thin traffic in service, and silence alone retires nothing."""
         if not len(events):
             return
         moments = Groups(events.second)
@@ -110,7 +110,7 @@ class Timeline(Struct):
                         del self.served[name]
 
     def _sessions(self, seconds: Ints, before_s: Ints) -> Iterator[tuple[int, int]]:
-        """Rule 28: when each wait begins, and its length. Later on, the class's record allows for sorting."""
+        """Rule 35: when each wait begins, and its length. Later on, the class's record allows for sorting."""
         begins = seconds - before_s >= rules.SILENCE_S
         for second, ended_s in zip(seconds[begins].tolist(), before_s[begins].tolist(), strict=True):
             length_s, self.session_s = ended_s - self.session_s, second
@@ -120,7 +120,7 @@ class Timeline(Struct):
                 yield second, min(2 * self.longest_s, rules.LONGEST_WAIT_S)
 
     def _leading_misses(self, examples: Events) -> Iterator[tuple[int, int]]:
-        """Rule 29."""
+        """Rule 36."""
         if self.leading is None:
             return
         first_hit_ms = examples.time_ms[examples.truth == examples.prediction][:1]

@@ -119,56 +119,28 @@ def retries_in_one_of_the_quarter_hourly_batches_count_once():
     return story.play(9, gap=15 * MINUTE, examples=9).raised(**GIVEN) == []
 
 
-@rule(11, BASELINE_HALF_LIFE_S=inf)
-def the_baseline_follows_the_last_weeks():
-    story = Story().play(3_000, 0.6, gap=30 * MINUTE).play(3_000, 0.9, gap=30 * MINUTE)
-    return story.watch().baseline[1] > 0.85
-
-
-@rule(11, BASELINE_EXAMPLES=1)
-def a_rare_class_does_not_forget_its_baseline():
-    return Story().healthy(300, gap=7 * DAY).collapse(gap=7 * DAY).delay() < 8 * 7 * DAY
-
-
-@rule(12, HELD_STEPS=(0, 0))
-def a_fall_is_not_learned():
-    return Story().healthy(200).play(400, "hm").raised() == ["baseline"]
-
-
-@rule(12, HELD_STEPS=(inf, inf))
-def a_lucky_start_does_not_lock_itself_in():
-    return Story().play(40, "h").play(3_000, "hmhhm").raised() == []
-
-
-@rule(13, HEAVIEST_STEP=10**13)
-def one_event_with_a_huge_count_does_not_move_the_baseline():
-    story = Story().healthy().play(1, "h", examples=10**12).healthy(100)
-    as_the_first = Story().play(1, "h", examples=10**12).healthy(5_000)
-    return [each.watch().baseline[1] for each in (story, as_the_first)] == pytest.approx([0.8, 0.8], abs=0.01)
-
-
-@rule(14, MINIMUM_FALLS=(1.0,))
+@rule(11, MINIMUM_FALLS=(1.0,))
 def recall_under_the_minimum_pages_though_it_always_was():
     return Story().play(2_000, "hhhmm").raised(min_recall={"C": 0.7}) == ["min_recall"]
 
 
-@rule(15, FLOOR=0.0)
+@rule(12, FLOOR=0.0)
 def a_class_that_never_worked_raises_a_ticket():
     return [(each.rule, each.level) for each in Story().collapse(400).changes()] == [("floor", "ticket")]
 
 
-@rule(16, RecallTest, "_begin_dip", lambda *_: None)
+@rule(13, RecallTest, "_begin_dip", lambda *_: None)
 def a_spell_beyond_chance_is_a_dip():
     return [each.rule for each in dips(Story().spells(8).collapse(16).healthy(100).changes())] == ["dip"]
 
 
-@rule(17, SHARE_TO_BLAME=0)
+@rule(14, SHARE_TO_BLAME=0)
 def a_fall_in_two_versions_alike_names_neither():
     story = Story().healthy().collapse(gap=2).collapse(gap=2, version="v2", beside=True)
     return [each.key.version for each in pages(story.changes())] == ["__all__"]
 
 
-@rule(18, RecallTest, "_whole_pages", lambda *_: False)
+@rule(15, RecallTest, "_whole_pages", lambda *_: False)
 def a_collapse_everywhere_pages_once():
     story = Story().healthy(region="eu").healthy(region="us", beside=True)
     story.collapse(region="eu").collapse(region="us", beside=True).healthy(region="eu")
@@ -177,34 +149,80 @@ def a_collapse_everywhere_pages_once():
     ] == [None]
 
 
-@rule(19, RECOVERED_S=0)
+@rule(16, RECOVERED_S=0)
 def a_good_minute_does_not_resolve_a_page():
     return Story().healthy().collapse().healthy(60).collapse().raised() == ["baseline"]
 
 
-@rule(19, RECOVERED_NATS=0.1)
+@rule(16, RECOVERED_NATS=0.1)
 def nor_do_three_hits():
     story = Story().healthy(gap=HOUR // 2).collapse(20, gap=HOUR // 2).play(3, "h", gap=HOUR // 2)
     return [each.state for each in story.changes() if each.level == "page"] == ["firing"]
+
+
+@rule(17, BASELINE_HALF_LIFE_S=inf)
+def the_baseline_follows_the_last_weeks():
+    story = Story().play(3_000, 0.6, gap=30 * MINUTE).play(3_000, 0.9, gap=30 * MINUTE)
+    return story.watch().baseline[1] > 0.85
+
+
+@rule(17, BASELINE_EXAMPLES=1)
+def a_rare_class_does_not_forget_its_baseline():
+    return Story().healthy(300, gap=7 * DAY).collapse(gap=7 * DAY).delay() < 8 * 7 * DAY
+
+
+@rule(18, HELD_STEPS=(0, 0))
+def a_fall_is_not_learned():
+    return Story().healthy(200).play(400, "hm").raised() == ["baseline"]
+
+
+@rule(18, HELD_STEPS=(inf, inf))
+def a_lucky_start_does_not_lock_itself_in():
+    return Story().play(40, "h").play(3_000, "hmhhm").raised() == []
+
+
+@rule(19, HEAVIEST_STEP=10**13)
+def one_event_with_a_huge_count_does_not_move_the_baseline():
+    story = Story().healthy().play(1, "h", examples=10**12).healthy(100)
+    as_the_first = Story().play(1, "h", examples=10**12).healthy(5_000)
+    return [each.watch().baseline[1] for each in (story, as_the_first)] == pytest.approx([0.8, 0.8], abs=0.01)
+
+
+@rule(20, LONGEST_GAPS=10**9)
+def an_outage_does_not_make_a_class_rare():
+    return Story().healthy().pause(30 * DAY).healthy(10).watch().collapse_delay_s[1] < MINUTE
+
+
+@rule(21, RELEARNING_SHARE=0)
+def a_class_that_learns_anew_is_still_watched():
+    return Story().healthy().collapse(40).raised(alerts={"relearn": {"C": "1970-01-01T00:16:40Z"}}) == [
+        "baseline"
+    ]
 
 
 def with_retries(seconds):
     return Story().healthy().healthy(3_000).collapse(seconds, examples=2, beside=True)
 
 
-@rule(20, RETRIES_NATS=0, USUAL_TRAFFIC=1e9)
+@rule(22, RETRIES_NATS=0, USUAL_TRAFFIC=1e9)
 def ten_minutes_of_retries_are_a_dip():
     return [each.rule for each in with_retries(600).changes() if each.is_firing] == ["retries"]
 
 
-@rule(20, RETRIES_S=10**9)
+@rule(22, RETRIES_S=10**9)
 def retries_that_never_end_page_after_all():
     return 15 * MINUTE < with_retries(3_000).delay() < 16 * MINUTE
 
 
-@rule(21, FEWEST_HITS=0)
+@rule(23, FEWEST_HITS=0)
 def a_collapse_with_tripled_traffic_pages():
     return Story().healthy().collapse(examples=3).delay() < 40
+
+
+@rule(24, RecallTest, "_surplus_of_others_s", lambda *_: 0)
+def a_fall_to_half_while_all_traffic_doubles_pages():
+    story = Story().play(1_000, examples=10).play(1_000, examples=100, label="A", beside=True)
+    return story.play(300, 0.4, examples=20).play(300, examples=200, label="A", beside=True).delay() < 20
 
 
 def with_canary(pattern):
@@ -212,19 +230,19 @@ def with_canary(pattern):
     return story.play(100, pattern, gap=81, version="v2", beside=True)
 
 
-@rule(22, CONTROL_NATS=inf)
+@rule(25, CONTROL_NATS=inf)
 def a_broken_canary_pages_however_noisy_the_class():
     return [(each.rule, each.key.version) for each in pages(with_canary("m").changes())] == [
         ("control", "v2")
     ]
 
 
-@rule(22, "monitor.detector.control._nats_apart", lambda *_: inf)
+@rule(25, "monitor.detector.control._nats_apart", lambda *_: inf)
 def a_spell_that_hits_both_versions_pages_for_neither():
     return Story().spells(8).collapse(8).collapse(8, version="v2", beside=True).healthy(100).raised() == []
 
 
-@rule(23, ROLLOUT_RISK=1e-30)
+@rule(26, ROLLOUT_RISK=1e-30)
 def a_canary_that_is_broken_from_its_start_pages_within_five_examples():
     return with_canary("m").delay() <= 5 * 81
 
@@ -233,7 +251,7 @@ def days_of(story, days, pattern):
     return story.play(48 * days, pattern, gap=30 * MINUTE, examples=20)
 
 
-@rule(24, LASTING_FALLS=(0.02, 0.02))
+@rule(27, LASTING_FALLS=(0.02, 0.02))
 def a_fall_of_a_fifth_raises_a_ticket_and_a_collapse_during_it_still_pages():
     return days_of(days_of(Story(), 10, 0.8), 8, 0.64).collapse(gap=MINUTE).raised() == [
         "lasting",
@@ -241,18 +259,18 @@ def a_fall_of_a_fifth_raises_a_ticket_and_a_collapse_during_it_still_pages():
     ]
 
 
-@rule(24, LASTING_DAYS=1, LASTING_DAYS_IN_RUNS=1)
+@rule(27, LASTING_DAYS=1, LASTING_DAYS_IN_RUNS=1)
 def a_bad_weekend_raises_none():
     return days_of(days_of(days_of(Story(), 10, 0.8), 2, 0.68), 3, 0.8).raised() == []
 
 
-@rule(24, LASTING_DAYS_IN_RUNS=3)
+@rule(27, LASTING_DAYS_IN_RUNS=3)
 def nor_do_four_bad_days_where_errors_come_in_runs():
     story = Story().spells(3, times=60, gap=30 * MINUTE)
     return days_of(days_of(story.pause(-story.now % DAY), 4, 0.64), 3, 0.8).raised() == []
 
 
-@rule(25, LEARNING_S=10**9)
+@rule(28, LEARNING_S=10**9)
 def slow_decay_is_not_absorbed():
     story = days_of(Story(), 30, 0.8)
     for day in range(200):
@@ -260,26 +278,108 @@ def slow_decay_is_not_absorbed():
     return story.raised() == ["lasting"]
 
 
-@rule(25, FIRST_JUDGED_DAY=0)
+@rule(28, FIRST_JUDGED_DAY=0)
 def one_good_first_day_is_no_baseline():
     return days_of(days_of(Story(), 1, 0.9), 20, 0.75).raised() == []
+
+
+@rule(29, RISE=inf)
+def decay_from_a_later_and_better_level_raises_a_ticket():
+    story = Story()
+    for recall in [0.7] * 32 + [0.95] * 70 + [0.95 - day / 200 for day in range(45)]:
+        story.play(2, recall, gap=DAY // 2, examples=1_000)
+    return story.raised() == ["lasting"]
+
+
+def raised_in(case, seed=0):
+    """The time of each page and ticket."""
+    alerts = (alert for *_, alerts in play(case, seed) for alert in alerts)
+    return [each.fired_ms - START for each in alerts if each.is_firing and not each.is_dip]
+
+
+SMALL_FRAUD = replace(CASES["healthy"], a_day=500, share=0.1, length_ms=60_000 * DAY, step_ms=10_000 * DAY)
+UNWEIGHED = "monitor.core.label_delay.LabelDelays.weights", lambda *_: None
+
+
+@rule(30, *UNWEIGHED)
+def a_replaced_version_with_only_its_slow_misses_left_does_not_page():
+    def misses_last(random, events):
+        longest_ms = np.where(events.truth == events.prediction, 4_000 * MINUTE, 15_000 * MINUTE)
+        return [(np.arange(len(longest_ms)), events.truth, random.uniform(0, longest_ms))]
+
+    times = {"rollout_ms": 5_000 * HOUR, "length_ms": 6_000 * HOUR, "horizon_ms": 30_000 * MINUTE}
+    return raised_in(replace(CASES["errors first"], labelling=misses_last, share=0.5, **times)) == []
+
+
+@rule(30, *UNWEIGHED)
+def a_broken_version_pages_before_most_of_its_misses_are_known():
+    case = replace(
+        SMALL_FRAUD, new_recall=0.11, rollout_ms=55_000 * DAY, length_ms=65_000 * DAY, step_ms=5_000 * DAY
+    )
+    return 0 < min(raised_in(case), default=inf) - case.rollout_ms < 9_000 * DAY
+
+
+@rule(30, *UNWEIGHED)
+def a_given_baseline_allows_for_sampled_labels():
+    settings = {"sampled": True, "baseline": {"ok": 0.995, "fraud": 0.74}}
+    case = replace(
+        CASES["reviews only"], settings=settings, length_ms=20_000 * DAY, step_ms=10_000 * DAY, a_day=5_000
+    )
+    return raised_in(case) == [] and raised_in(replace(case, recall=0.1, share=0.02)) != []
+
+
+@rule(31, RecallTest, "distrust", lambda _: None)
+def a_first_horizon_in_which_misses_come_ever_later_raises_nothing():
+    return raised_in(SMALL_FRAUD) == []
+
+
+LATE_HITS = replace(
+    CASES["errors first, fixed delays"],
+    a_day=20_000,
+    share=0.04,
+    rollout_ms=20_000 * HOUR,
+    length_ms=30_000 * HOUR,
+)
+
+
+@rule(32, EARLY_SHARE=0)
+def a_collapse_at_a_rollout_pages_before_any_hit_is_due():
+    case = replace(LATE_HITS, new_recall=0.05)
+    changes = [alert for *_, alerts in play(case, 0) for alert in alerts if not alert.is_dip]
+    return [(each.key.version, each.missed_as[0][0], "at most" in each.explanation) for each in changes] == [
+        ("new", "ok", True)
+    ] and 0 < changes[0].fired_ms - START - case.rollout_ms < 2_000 * HOUR
+
+
+def test_a_healthy_rollout_whose_hits_are_late_raises_nothing():
+    assert raised_in(LATE_HITS) == []
+
+
+def test_a_page_on_early_misses_does_not_depend_on_batches():
+    case = replace(LATE_HITS, new_recall=0.05, rollout_ms=15_000 * HOUR, length_ms=18_000 * HOUR)
+    small, large = (
+        [alert for *_, alerts in play(replace(case, step_ms=ms), 0) for alert in alerts]
+        for ms in (5_000 * MINUTE, 6_000 * HOUR)
+    )
+    assert small == large
+    assert [each.is_ceiling for each in small if not each.is_dip] == [True]
 
 
 def resolutions(story):
     return [each.resolution for each in story.changes() if each.level == "page" and each.resolution]
 
 
-@rule(26, RETIRED_S=10**9)
+@rule(33, RETIRED_S=10**9)
 def a_rollback_resolves_the_page():
     return resolutions(Story().healthy().collapse(version="v2").healthy()) == ["version_retired"]
 
 
-@rule(26, RETIRED_PREDICTIONS=0)
+@rule(33, RETIRED_PREDICTIONS=0)
 def a_version_on_thin_traffic_stays_in_service():
     return resolutions(Story().healthy().collapse(version="v2").healthy(50, gap=MINUTE)) == []
 
 
-@rule(27, ROLLED_BACK_S=0)
+@rule(34, ROLLED_BACK_S=0)
 def late_truths_for_a_version_that_was_rolled_back_do_not_page_again():
     story = Story().healthy().collapse(version="v2").healthy(2_000, gap=MINUTE)
     return story.collapse(version="v2", gap=MINUTE).as_late_truths().raised() == ["baseline"]
@@ -291,29 +391,29 @@ def sessions(story, count):
     return story
 
 
-@rule(28, LONGEST_WAIT_S=1)
+@rule(35, LONGEST_WAIT_S=1)
 def sessions_that_take_the_errors_first_do_not_page():
     return sessions(Story(), 30).raised() == []
 
 
-@rule(28, "monitor.detector.timeline.Timeline._wait_ends", lambda *_: ())
+@rule(35, "monitor.detector.timeline.Timeline._wait_ends", lambda *_: ())
 def a_collapse_pages_when_the_wait_is_over():
     return sessions(Story(), 1).collapse(500, gap=10).delay() <= 10_000
 
 
-@rule(28, SILENCE_S=1_000)
+@rule(35, SILENCE_S=1_000)
 def a_pause_in_steady_traffic_holds_nothing_back():
     outage, pause = Story().healthy().pause(4 * HOUR), Story().spells(4, times=50).pause(3_700)
     return outage.collapse(5_000).delay() <= 12 and pause.collapse(5_000).delay() < 60
 
 
-@rule(29, LEADING_MISSES=10**4)
+@rule(36, LEADING_MISSES=10**4)
 def a_first_session_that_takes_the_errors_first_does_not_page():
     story = Story().collapse(100).collapse(100, label="A", beside=True).play(400, "h")
     return story.play(400, "h", label="A", beside=True).raised(baselines=dict.fromkeys(LABELS, 0.8)) == []
 
 
-@rule(30, FORGOTTEN_DAYS=inf)
+@rule(37, FORGOTTEN_DAYS=inf)
 def state_does_not_grow_with_segments_that_are_gone():
     def saved_bytes(days):
         story, player = Story(), Player(LABELS, **BY_REGION)
@@ -325,13 +425,13 @@ def state_does_not_grow_with_segments_that_are_gone():
     return saved_bytes(90) < 1.2 * saved_bytes(30)
 
 
-@rule(31, LOADED_LABELS=inf)
+@rule(38, LOADED_LABELS=inf)
 def a_file_that_is_produced_at_once_pages():
     events = Story().healthy(1_500).collapse(50).events
     return len(pages(Player(LABELS).play(replace(events, time_ms=events.time_ms // 1000)))) == 1
 
 
-@rule(32, LATE_S=10**9)
+@rule(39, LATE_S=10**9)
 def a_late_batch_is_put_in_order_before_it_is_judged():
     player, events = Player(LABELS), Story().healthy(2_000, gap=MINUTE).events
     changes = player.feed(events[:1_000])
@@ -353,7 +453,7 @@ def after_a_leap(seconds):
     return [change for part in parts for change in player.feed(part)]
 
 
-@rule(33, Detector, "_set_back", lambda *_: None)
+@rule(40, Detector, "_set_back", lambda *_: None)
 def a_clock_that_was_ahead_does_not_blind_the_detector():
     return [
         page.fired_ms < 1_050_000 for leap in (2 * HOUR, 30 * DAY) for page in pages(after_a_leap(leap))
@@ -371,33 +471,33 @@ def without_truths(*patterns, examples=None):
 USUAL = "AAAAAAAAAC" * 200
 
 
-@rule(34, SHARE_PREDICTIONS=inf)
+@rule(41, SHARE_PREDICTIONS=inf)
 def a_class_that_is_no_longer_predicted_raises_a_ticket():
     return [each.level for each in absences(without_truths(USUAL, "A" * 500))] == ["ticket"]
 
 
-@rule(34, SHARE_NULL=1)
+@rule(41, SHARE_NULL=1)
 def a_run_that_half_the_share_would_explain_does_not():
     return without_truths(USUAL, "A" * 250, USUAL) == []
 
 
-@rule(35, BAR_OVER_RECORD=0)
+@rule(42, BAR_OVER_RECORD=0)
 def a_class_that_comes_in_spells_raises_one_ticket_and_no_more():
     return len(absences(without_truths((USUAL + "A" * 600) * 5))) == 1
 
 
-@rule(36, RUN_SECONDS=0)
+@rule(43, RUN_SECONDS=0)
 def two_seconds_without_the_class_are_a_glitch():
     pattern = "AC" * 200 + "AA" + "CA" * 10
     return without_truths(pattern, examples=np.full(len(pattern), 1_000)) == []
 
 
-@rule(36, "monitor.detector.absence.AbsenceTest._without_bursts", lambda _, events, bounds: events.weight)
+@rule(43, "monitor.detector.absence.AbsenceTest._without_bursts", lambda _, events, bounds: events.weight)
 def a_burst_of_one_prediction_makes_no_long_run():
     return without_truths(USUAL, examples=np.where(np.arange(len(USUAL)) == 1_502, 5_000, 1)) == []
 
 
-@rule(37, RETURNS=1, SHORT_GAPS_IN_RUN=0)
+@rule(44, RETURNS=1, SHORT_GAPS_IN_RUN=0)
 def one_stray_prediction_does_not_resolve_that_ticket():
     changes = without_truths(USUAL, "A" * 500, "C", "A" * 500, USUAL)
     return [(each.state, each.position > 3_001) for each in changes] == [
@@ -406,118 +506,18 @@ def one_stray_prediction_does_not_resolve_that_ticket():
     ]
 
 
-@rule(38, SLOWEST_S=inf)
+@rule(45, SLOWEST_S=inf)
 def a_class_with_an_example_a_week_says_that_it_is_too_rare():
     return Story().healthy(200, gap=7 * DAY).watch().is_too_rare[1]
 
 
-@rule(38, NOISIEST=inf)
+@rule(45, NOISIEST=inf)
 def one_with_long_spells_says_that_it_is_too_noisy():
     story = Story().spells(8).spells(30).spells(100).healthy(1_000)
     watch = story.watch()
     return watch.is_too_noisy[1] and watch.collapse_delay_s[1] == pytest.approx(
         story.collapse(5_000).delay(), rel=0.1
     )
-
-
-def raised_in(case, seed=0):
-    """The time of each page and ticket."""
-    alerts = (alert for *_, alerts in play(case, seed) for alert in alerts)
-    return [each.fired_ms - START for each in alerts if each.is_firing and not each.is_dip]
-
-
-SMALL_FRAUD = replace(CASES["healthy"], a_day=500, share=0.1, length_ms=60_000 * DAY, step_ms=10_000 * DAY)
-UNWEIGHED = "monitor.core.label_delay.LabelDelays.weights", lambda *_: None
-
-
-@rule(39, *UNWEIGHED)
-def a_replaced_version_with_only_its_slow_misses_left_does_not_page():
-    def misses_last(random, events):
-        longest_ms = np.where(events.truth == events.prediction, 4_000 * MINUTE, 15_000 * MINUTE)
-        return [(np.arange(len(longest_ms)), events.truth, random.uniform(0, longest_ms))]
-
-    times = {"rollout_ms": 5_000 * HOUR, "length_ms": 6_000 * HOUR, "horizon_ms": 30_000 * MINUTE}
-    return raised_in(replace(CASES["errors first"], labelling=misses_last, share=0.5, **times)) == []
-
-
-@rule(39, *UNWEIGHED)
-def a_broken_version_pages_before_most_of_its_misses_are_known():
-    case = replace(
-        SMALL_FRAUD, new_recall=0.11, rollout_ms=55_000 * DAY, length_ms=65_000 * DAY, step_ms=5_000 * DAY
-    )
-    return 0 < min(raised_in(case), default=inf) - case.rollout_ms < 9_000 * DAY
-
-
-@rule(39, *UNWEIGHED)
-def a_given_baseline_allows_for_sampled_labels():
-    settings = {"sampled": True, "baseline": {"ok": 0.995, "fraud": 0.74}}
-    case = replace(
-        CASES["reviews only"], settings=settings, length_ms=20_000 * DAY, step_ms=10_000 * DAY, a_day=5_000
-    )
-    return raised_in(case) == [] and raised_in(replace(case, recall=0.1, share=0.02)) != []
-
-
-@rule(40, RecallTest, "distrust", lambda _: None)
-def a_first_horizon_in_which_misses_come_ever_later_raises_nothing():
-    return raised_in(SMALL_FRAUD) == []
-
-
-@rule(41, LONGEST_GAPS=10**9)
-def an_outage_does_not_make_a_class_rare():
-    return Story().healthy().pause(30 * DAY).healthy(10).watch().collapse_delay_s[1] < MINUTE
-
-
-@rule(42, RecallTest, "_surplus_of_others_s", lambda *_: 0)
-def a_fall_to_half_while_all_traffic_doubles_pages():
-    story = Story().play(1_000, examples=10).play(1_000, examples=100, label="A", beside=True)
-    return story.play(300, 0.4, examples=20).play(300, examples=200, label="A", beside=True).delay() < 20
-
-
-@rule(43, RISE=inf)
-def decay_from_a_later_and_better_level_raises_a_ticket():
-    story = Story()
-    for recall in [0.7] * 32 + [0.95] * 70 + [0.95 - day / 200 for day in range(45)]:
-        story.play(2, recall, gap=DAY // 2, examples=1_000)
-    return story.raised() == ["lasting"]
-
-
-@rule(44, RELEARNING_SHARE=0)
-def a_class_that_learns_anew_is_still_watched():
-    return Story().healthy().collapse(40).raised(alerts={"relearn": {"C": "1970-01-01T00:16:40Z"}}) == [
-        "baseline"
-    ]
-
-
-LATE_HITS = replace(
-    CASES["errors first, fixed delays"],
-    a_day=20_000,
-    share=0.04,
-    rollout_ms=20_000 * HOUR,
-    length_ms=30_000 * HOUR,
-)
-
-
-@rule(45, EARLY_SHARE=0)
-def a_collapse_at_a_rollout_pages_before_any_hit_is_due():
-    case = replace(LATE_HITS, new_recall=0.05)
-    changes = [alert for *_, alerts in play(case, 0) for alert in alerts if not alert.is_dip]
-    return [(each.key.version, each.missed_as[0][0], "at most" in each.explanation) for each in changes] == [
-        ("new", "ok", True)
-    ] and 0 < changes[0].fired_ms - START - case.rollout_ms < 2_000 * HOUR
-
-
-def test_a_healthy_rollout_whose_hits_are_late_raises_nothing():
-    assert raised_in(LATE_HITS) == []
-
-
-def test_a_page_on_early_misses_does_not_depend_on_batches():
-    case = replace(LATE_HITS, new_recall=0.05, rollout_ms=15_000 * HOUR, length_ms=18_000 * HOUR)
-    small, large = (
-        [alert for *_, alerts in play(replace(case, step_ms=ms), 0) for alert in alerts]
-        for ms in (5_000 * MINUTE, 6_000 * HOUR)
-    )
-    assert small == large
-    assert [each.is_ceiling for each in small if not each.is_dip] == [True]
 
 
 @pytest.mark.parametrize(("number", "scenario", "patches"), SCENARIOS)
