@@ -144,7 +144,7 @@ class Detector:
         self._context.changes += self._absence.take(predictions, marks)
         due = {second for key, second in self._relearn_s.items() if key not in self._relearned}
         marks += [Mark(second, MarkKind.RELEARN) for second in due if second <= self._timeline.labelled_s]
-        watched = examples[self._is_watched[examples.truth]]
+        watched = examples if self._is_watched.all() else examples[self._is_watched[examples.truth]]
         steps = Steps(watched, self._weigh, self._has_true_target) if len(watched) else None
         if self._weigh:
             marks += self._ceilings.take(examples, predictions, steps.early_misses if steps else NO_EVENTS)

@@ -4,7 +4,7 @@ Events wait until the watermark has passed their second, so their order and thei
 One that comes after a later second was taken counts in the second after that.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from monitor.core.columns import Bools, Coded, Ints, run_starts
+from monitor.core.columns import Bools, Coded, Ints, Table, run_starts
 from monitor.core.columns import Rows as Selection
 from monitor.core.grouping import Groups
 from monitor.core.label_delay import Weights
@@ -37,7 +37,7 @@ Weigh = Callable[[Coded[Stream], Ints, Ints, Ints, Bools], Weights | None]  # `M
 
 
 @dataclass(frozen=True)
-class Events:
+class Events(Table):
     """What the detector keeps of outcomes. Equal events are one row, with the position of the last."""
 
     time_ms: Ints
@@ -54,15 +54,9 @@ class Events:
         is_example = outcomes.is_first_score & (outcomes.truth < classes)
         role = EXAMPLE * is_example + outcomes.is_arrival * (PREDICTION + EVENT * outcomes.is_event)
         columns = outcomes.time_ms, role, outcomes.truth * is_example, outcomes.prediction, outcomes.weight
-        return Events(*columns, outcomes.position, outcomes.version, dict(outcomes.segments))[role > 0]
-
-    @staticmethod
-    def concatenate(parts: "Sequence[Events]") -> "Events":
-        if len(parts) == 1:
-            return parts[0]
-        numbers = map(np.concatenate, zip(*(part._numbers for part in parts), strict=True))
-        coded = (Coded.concatenate(each) for each in zip(*(part._coded for part in parts), strict=True))
-        return parts[0]._of_columns(list(numbers), list(coded))
+        return Events(*columns, outcomes.position, outcomes.version, outcomes.segments).having(
+            EXAMPLE | PREDICTION
+        )
 
     @staticmethod
     def restored(saved: dict[str, Any]) -> "Events":
@@ -73,42 +67,28 @@ class Events:
         version, *segments = ([column.codes, list(column.values)] for column in self._coded)
         return vars(self) | {"version": version, "segments": dict(zip(self.segments, segments, strict=True))}
 
-    def __len__(self) -> int:
-        return len(self.time_ms)
-
-    def __getitem__(self, rows: Selection) -> "Events":
-        if not isinstance(rows, slice) and rows.dtype == np.bool_:
-            if rows.all():
-                return self
-            rows = np.flatnonzero(rows)
-        return self._of_columns([each[rows] for each in self._numbers], [each[rows] for each in self._coded])
-
     def folded(self) -> "Events":
         """In order of time."""
-        time_ms, role, truth, prediction, weight, position = self._numbers
-        if not (time_ms[1:] <= time_ms[:-1]).any():
+        if (self.time_ms[1:] > self.time_ms[:-1]).all():
             return self
         codes = (column.codes for column in self._coded)
-        groups = Groups(time_ms, role, truth, prediction, *codes)
-        return replace(self[groups.first_rows], weight=groups.sum(weight), position=groups.max(position))
+        groups = Groups(self.time_ms, self.role, self.truth, self.prediction, *codes)
+        return replace(
+            self[groups.first_rows], weight=groups.sum(self.weight), position=groups.max(self.position)
+        )
 
     def having(self, role: int) -> "Events":
-        return self[self.role & role > 0]
+        """The rows with any of these roles."""
+        has_it = self.role & role > 0
+        return self if has_it.all() else self[has_it]
 
     @property
     def second(self) -> Ints:
         return self.time_ms // 1000
 
     @property
-    def _numbers(self) -> list[Ints]:
-        return [self.time_ms, self.role, self.truth, self.prediction, self.weight, self.position]
-
-    @property
     def _coded(self) -> list[Coded[str]]:
         return [self.version, *self.segments.values()]
-
-    def _of_columns(self, numbers: list[Ints], coded: list[Coded[str]]) -> "Events":
-        return Events(*numbers, coded[0], dict(zip(self.segments, coded[1:], strict=True)))  # type: ignore[arg-type,call-arg]
 
 
 _NONE = np.zeros(0, np.int64)
