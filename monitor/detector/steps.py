@@ -177,7 +177,8 @@ class Buffer:
         if second[0] >= clock.first_s + rules.YOUNG_S:
             return loaded, until_s
         is_example = events.role & EXAMPLE > 0
-        young = np.unique(second[is_example & (second <= min(until_s, clock.first_s + rules.YOUNG_S - 1))])
+        young = second[is_example & (second <= min(until_s, clock.first_s + rules.YOUNG_S - 1))]
+        young = young[run_starts(young)]
         for burst in np.split(young, np.flatnonzero(np.diff(young) > 1) + 1) if len(young) else ():
             if burst[0] > clock.labelled_s + 1:
                 clock.burst_s = int(burst[0])
