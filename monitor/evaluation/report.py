@@ -107,8 +107,8 @@ class WeightedBatch(NamedTuple):
     squares: Floats
 
     @staticmethod
-    def of(batch: Batch, weights: Floats) -> "WeightedBatch":
-        fixed = [_in_fixed_point(batch, batch.weight * weights**power) for power in (1, 2)]
+    def folded(batch: Batch, sums: Floats, squares: Floats) -> "WeightedBatch":
+        fixed = [_in_fixed_point(batch, amounts) for amounts in (sums, squares)]
         sums, squares = (each.folded().weight.astype(np.float64) * unit for each, unit in fixed)
         return WeightedBatch(batch.folded(), sums, squares)
 

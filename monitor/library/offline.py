@@ -227,4 +227,5 @@ def _report(batch: Batch, table: _Columns, settings: ModelSettings, notes: Seque
     check_length("sample_weight", weights, batch)
     if not weights.any():
         raise InputError("sample_weight is 0 for every event")
-    return report_of_events(WeightedBatch.of(batch, weights), settings, rows=len(batch), notes=notes, by=by)
+    weighted = WeightedBatch.folded(batch, batch.weight * weights, batch.weight * weights**2)
+    return report_of_events(weighted, settings, rows=len(batch), notes=notes, by=by)

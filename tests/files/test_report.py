@@ -3,6 +3,7 @@ import io
 import json
 import os
 import subprocess
+from random import Random
 
 import duckdb
 import pandas as pd
@@ -130,6 +131,57 @@ def test_scores_are_decided_by_the_declared_rule(content, flags, command, write,
     report = command("report", write(content), "--json", *flags).json
     assert counts(report) == {"no": (1, 1, 0), "yes": (1, 0, 1)}
     assert report["decision_rule"] != "given"
+
+
+def test_columns_of_scores_keep_their_whole_names_if_the_truths_have_them(command, write):
+    name = write("truth,class_0,class_1\nclass_0,0.8,0.2\nclass_1,0.3,0.7\n")
+    report = command("report", name, "--scores", "class_0,class_1", "--json").json
+    assert (report["labels"], report["accuracy"]) == (["class_0", "class_1"], 1)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--scores a,b",
+        "--scores b,a --weight w --count n --by site",
+        "--scores a,b --multi-label --threshold 0.3",
+        "--prediction b --threshold 0.3 --positive b",
+        "--prediction b --threshold 0.3 --positive b --missing 0.9",
+        "--prediction b --threshold 0.3 --positive b --by b",
+        "--prediction b --threshold 0.3 --positive b --only b=0.9",
+        "--prediction site --weight n --count n",
+        "--prediction site --weight w --by w",
+    ],
+)
+def test_folding_scores_and_weights_changes_no_result(flags, command, write, monkeypatch):
+    random = Random(0)
+
+    def rows(numbers):
+        columns = "ab", numbers, numbers, numbers, "12", "ab"
+        return "".join(";".join(map(random.choice, columns)) + "\n" for _ in range(1_000))
+
+    plain = ["0", "0.25", "0.3", "3e-1", "0.9", "2"]
+    name = write("truth;a;b;w;n;site\n" + rows(plain) + rows([*plain, "0,75"]))
+    small = command("report", name, "--json", *flags.split()).json
+    monkeypatch.setattr("monitor.sources.tables.delimited._SMALL_BYTES", 0)
+    large = command("report", name, "--json", *flags.split()).json
+    assert (counts(large), large["segments"].keys()) == (counts(small), small["segments"].keys())
+    assert large["classes"]["a"]["recall_interval"] == pytest.approx(small["classes"]["a"]["recall_interval"])
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"),
+    [
+        ("a,inf,0,1", "finite score"),
+        ("a,-inf,0,1", "finite score"),
+        ("a,1,0,-1", '"-1"'),
+        ("a,1,0,", "blank"),
+    ],
+)
+def test_a_bad_number_among_folded_rows_is_named_with_its_row(row, complaint, command, write, any_size):
+    name = write("truth,a,b,w\n" + "a,0.9,0.1,0.5\n" * 1_000 + row)
+    done = command("report", name, "--scores", "a,b", "--weight", "w")
+    assert (done.status, "row 1001" in done.err, complaint in done.err) == (2, True, True)
 
 
 def test_rows_can_be_weighted_filtered_and_split(command, write, any_size):

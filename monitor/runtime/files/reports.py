@@ -11,7 +11,7 @@ import numpy as np
 from monitor.config.fields import Fields, paths_of
 from monitor.config.schema import Config
 from monitor.core.batch import DEFAULT_MODEL, DEFAULT_VERSION, NO_SEGMENT, Batch, LabelValue
-from monitor.core.columns import Coded, Floats, Ints
+from monitor.core.columns import Coded, Floats
 from monitor.core.errors import ConfigError, InputError, did_you_mean
 from monitor.core.matching import has_truth
 from monitor.core.model_settings import ANY_MODEL, ModelSettings
@@ -23,6 +23,7 @@ from monitor.sources.decoded import Decoded
 from monitor.sources.tables.events import END_OF_TIME_MS, EventFile
 from monitor.sources.tables.files import ReadOptions
 from monitor.sources.tables.labelling import Labelling, Spellings, without_needless_decision
+from monitor.sources.tables.table import Repeats
 from monitor.sources.values import MAYBE_THOUSANDS, read_numbers
 
 _LIVE_ONLY_KEYS = ("segments", "baseline", "alerts")
@@ -187,51 +188,50 @@ class FoldedFile:
         events = 0.0
         with closing(self._parts(fold=True)) as parts:
             for decoded, batch, repeats in parts:
-                if decoded.rejects:
+                weights = self._weights(batch)
+                if decoded.rejects or np.isnan(weights).any():
                     parts.close()
-                    raise self._first_reject()
+                    raise self._first_bad_row()
                 self._filtered += decoded.filtered
-                self._rows += len(decoded.batch) if self._file.join else int(repeats.sum())
+                self._rows += len(decoded.batch) if self._file.join else int(repeats.rows.sum())
                 if not len(batch):
                     continue
                 for seen, column in ((self._models, batch.model), (self._versions, batch.version)):
                     seen.update(column.compact().values if len(seen) <= MAX_SEGMENTS else ())
-                events += float(batch.weight @ repeats.astype(np.float64))
+                events += float(batch.weight @ repeats.rows.astype(np.float64))
                 segments.update(batch.segments[self._by].compact().values if self._by else ())
                 self._check_size(events, len(segments))
-                batch = self._keep(replace(batch, weight=batch.weight * repeats))
+                batch = self._keep(batch, repeats, weights)
                 self._is_labelled |= any(map(has_truth, batch.truth.values))
                 if self._infer:
                     self.spellings.observe(batch)
         self._models.discard(DEFAULT_MODEL)
 
-    def _keep(self, batch: Batch) -> Batch:
-        weights = self._weights(batch, self._weight) if self._weight else None
-        batch = replace(
+    def _keep(self, batch: Batch, repeats: Repeats, weights: Floats) -> Batch:
+        kept = replace(
             batch,
+            weight=batch.weight * repeats.rows,
             time_ms=np.zeros_like(batch.time_ms),
             model=Coded.constant(DEFAULT_MODEL, len(batch)),
             version=Coded.constant(DEFAULT_VERSION, len(batch)),
             segments={self._by: batch.segments[self._by]} if self._by else {},
         )
-        folded = batch.folded() if weights is None else WeightedBatch.of(batch, weights)
-        self._folded.add(folded)
-        return folded if isinstance(folded, Batch) else folded.batch
+        if not self._weight:
+            self._folded.add(kept := kept.folded())
+            return kept
+        sums, squares = batch.weight * weights * repeats.weights, batch.weight * weights**2 * repeats.squares
+        self._folded.add(weighted := WeightedBatch.folded(kept, sums, squares))
+        return weighted.batch
 
-    def _weights(self, batch: Batch, name: str) -> Floats:
-        """An event with no truth is in no score, and needs no weight."""
-        numbers = read_numbers(batch.segments[name].map(_unless_ambiguous))
-        weights = np.where(batch.truth.lookup(has_truth, np.bool_), numbers, 0)
-        if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= MAX_SAMPLE_WEIGHT)))):
-            (text,) = batch.segments[name][bad[:1]].to_list()
-            raise InputError(
-                f"{self._file.table.place(int(batch.position[bad[0]]))}: the weight in {quoted(name)} is "
-                f"{'blank' if text == NO_SEGMENT else quoted(text)}, "
-                f"not a plain number from 0 to {MAX_SAMPLE_WEIGHT:g}"
-            )
-        return weights
+    def _weights(self, batch: Batch) -> Floats:
+        """NaN for one that cannot be used. An event with no truth is in no score, and needs no weight."""
+        if not self._weight:
+            return np.ones(len(batch))
+        numbers = read_numbers(batch.segments[self._weight].map(_unless_ambiguous))
+        numbers[(numbers < 0) | (numbers > MAX_SAMPLE_WEIGHT)] = np.nan
+        return np.where(batch.truth.lookup(has_truth, np.bool_), numbers, 0)
 
-    def _parts(self, *, fold: bool = False) -> Generator[tuple[Decoded, Batch, Ints], None, None]:
+    def _parts(self, *, fold: bool = False) -> Generator[tuple[Decoded, Batch, Repeats], None, None]:
         """What was decoded, the events that it makes, and how many rows each of those stands for."""
         file, models = self._file, {ANY_MODEL: self._reading}
         with ExitStack() as stack:
@@ -247,7 +247,8 @@ class FoldedFile:
                 paired: Iterator[tuple[Decoded, Batch]] = ((each, pair(each.batch)) for each in parts)
             else:
                 paired = self._joined(parts, stack) if file.join else ((each, each.batch) for each in parts)
-            yield from ((decoded, batch, np.ones(len(batch), np.int64)) for decoded, batch in paired)
+            for decoded, batch in paired:
+                yield decoded, batch, Repeats.unweighted(np.ones(len(batch), np.int64))
 
     def _joined(self, parts: Iterator[Decoded], stack: ExitStack) -> Iterator[tuple[Decoded, Batch]]:
         """Through the join of `run`. Without times, the horizon passes only after the last row."""
@@ -269,11 +270,22 @@ class FoldedFile:
             join.expire(end_ms, defaults.add)
             yield from ((Decoded(decoded.batch[:0], (), 0, {}), batch) for batch in defaults)
 
-    def _first_reject(self) -> InputError:
+    def _first_bad_row(self) -> InputError:
         """Rows are numbered only now, since that takes a slower scan."""
         with closing(self._parts()) as parts:
-            reject = next(decoded.rejects[0] for decoded, _, _ in parts if decoded.rejects)
-        return self._file.explain(reject)
+            for decoded, batch, _ in parts:
+                if len(bad := batch[np.isnan(self._weights(batch))]) or decoded.rejects:
+                    break
+            else:
+                return InputError(f"{self._file.name} changed while it was read")
+        if decoded.rejects:
+            return self._file.explain(decoded.rejects[0])
+        text = bad.segments[str(self._weight)].to_list()[0]
+        return InputError(
+            f"{self._file.table.place(int(bad.position[0]))}: the weight in {quoted(str(self._weight))} is "
+            f"{'blank' if text == NO_SEGMENT else quoted(text)}, "
+            f"not a plain number from 0 to {MAX_SAMPLE_WEIGHT:g}"
+        )
 
     def _first(self, is_sought: Callable[[LabelValue], object]) -> tuple[str, str, LabelValue]:
         """The place, the side and the value of the first such truth or prediction. There must be one."""

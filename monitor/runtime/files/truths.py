@@ -135,9 +135,11 @@ class TruthFile:
 
     def _pair(self, batch: Batch) -> Batch:
         keys = _hashed(batch)
-        rows = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+        order, rows = np.argsort(keys), np.empty(len(keys), np.int64)
+        # In ascending order, one search finds in the processor's cache what the last one read.
+        rows[order] = np.minimum(self._keys.searchsorted(keys[order]), len(self._keys) - 1)
         is_matched = self._keys[rows] == keys
-        np.add.at(self._uses, rows[is_matched], 1)
+        np.add.at(self._uses, rows[is_matched], np.int32(1))
         self._unmatched += int((~is_matched).sum())
         assert batch.id is not None
         self._example = self._example or next(iter(batch.id), "")

@@ -12,7 +12,6 @@ import numpy as np
 
 from monitor.config.fields import Fields, paths_of
 from monitor.config.schema import Config, JoinSettings
-from monitor.core.columns import Ints
 from monitor.core.errors import FLAGS, InputError
 from monitor.core.health import Reason
 from monitor.core.model_settings import ModelSettings
@@ -25,8 +24,9 @@ from monitor.sources.tables.delimited import Delimited
 from monitor.sources.tables.files import InputFile, ReadOptions, wrong_encoding
 from monitor.sources.tables.formats import JsonTable, open_table, table_of
 from monitor.sources.tables.mapping import FieldMapping
-from monitor.sources.tables.table import Database, Scan, Table
+from monitor.sources.tables.table import Database, Repeats, Scan, Table
 from monitor.sources.times import EARLIEST_EPOCH_MS, EPOCH_SECONDS, could_be_hours
+from monitor.sources.values import FieldType
 
 Models = Mapping[str, ModelSettings]
 
@@ -66,7 +66,7 @@ class EventFile:
             self.join = None
             self.notes.append("It has no ids to join by, so each row is taken as a whole event.")
 
-    def folded(self, fields: Fields, models: Models) -> Generator[tuple[Decoded, Ints], None, None]:
+    def folded(self, fields: Fields, models: Models) -> Generator[tuple[Decoded, Repeats], None, None]:
         """Events in any order, without times or positions, and how many rows each stands for."""
         fields = fields.model_copy(update={"time": None})
         return self._decoded(fields, models, None, END_OF_TIME_MS, fold=True)
@@ -114,7 +114,7 @@ class EventFile:
 
     def _decoded(
         self, fields: Fields, models: Models, join: JoinSettings | None, now_ms: int, *, fold: bool = False
-    ) -> Generator[tuple[Decoded, Ints], None, None]:
+    ) -> Generator[tuple[Decoded, Repeats], None, None]:
         names = [name for settings in models.values() for name in settings.segments]
         paths = {name: self.mapping.optional(name) or _NOWHERE for name in names}
         models = {
@@ -123,20 +123,33 @@ class EventFile:
         }
         config = Config.model_construct(fields=fields, models=models, join=join)
         decoder, types = Decoder(config, live=False, names=FLAGS), field_types(config, fields)
-        # Folding pays only where rows repeat.
-        fold = fold and not self.options.weight and not any(kind.is_unique for kind in types.values())
-        scan = Scan(types, fold, fields.time_format, fields.missing, paths_of(fields.prediction))
+        scan = Scan(types, False, fields.time_format, fields.missing, paths_of(fields.prediction))
+        scan = self._folding(scan, config) if fold else scan
         with closing(self.table.read(scan)) as chunks:
             for rows, repeats in chunks:
                 decoded = decoder.decode(rows, now_ms)
                 batch = decoded.batch
                 batch = replace(batch, segments={name: batch.segments[path] for name, path in paths.items()})
-                repeats = (
-                    np.ones(len(batch), np.int64)
-                    if repeats is None
-                    else repeats[batch.position - rows.offsets[0]]
-                )
-                yield replace(decoded, batch=batch), repeats
+                if repeats is None:
+                    yield replace(decoded, batch=batch), Repeats.unweighted(np.ones(len(batch), np.int64))
+                else:
+                    yield replace(decoded, batch=batch), repeats.take(batch.position - rows.offsets[0])
+
+    def _folding(self, scan: Scan, config: Config) -> Scan:
+        """The same scan, folded if its rows would repeat. `config` has one model."""
+        fields, (settings,) = config.fields, config.models.values()
+        scores = [path for path, kind in scan.types.items() if kind is FieldType.SCORES]
+        weight = self.mapping.optional(self.options.weight)
+        if any(kind.is_unique and path not in scores for path, kind in scan.types.items()):
+            return scan
+        # Folding replaces scores and weights, so nothing else may depend on their values.
+        uses = [*paths_of(fields.truth), *paths_of(fields.prediction), *fields.only, *settings.segments]
+        uses += [*paths_of(fields.event_count), *paths_of(fields.correct), *paths_of(fields.model)]
+        if any(fields.missing or uses.count(path) > 1 for path in (*scores, *paths_of(weight))):
+            return scan
+        if not all(map(self.table.can_fold_numbers, [*scores[:1], *paths_of(weight)])):
+            return scan
+        return replace(scan, fold=True, decision=settings.decision, weight=weight)
 
 
 def table_messages(path: Path, topic: str, config: Config) -> Generator[Messages, None, None]:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from monitor.config.fields import Steps, is_in_body, parse_path
-from monitor.core.columns import Coded, Ints
+from monitor.core.columns import Coded
 from monitor.core.errors import InputError
 from monitor.core.text import counted, quoted
 from monitor.sources.lines import Lines, Splitter
@@ -23,6 +23,7 @@ from monitor.sources.tables.files import InputFile, ReadOptions, name_of, parts_
 from monitor.sources.tables.table import (
     ColumnTable,
     Database,
+    Repeats,
     Scan,
     Table,
     TableChunk,
@@ -200,7 +201,7 @@ class JsonTable(JsonFields, Table):
 
     def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
         with ExitStack() as stack:
-            chunks: Iterator[tuple[Sequence[bytes], Ints | None]]
+            chunks: Iterator[tuple[Sequence[bytes], Repeats | None]]
             chunks = ((lines, None) for lines, _ in stack.enter_context(closing(self._lines())))
             if scan.fold and self.columns and self._file.is_larger_than(_SMALL_JSON_BYTES):
                 # What DuckDB refuses is left to the decoder, which reads it or names the line.
@@ -234,7 +235,7 @@ class JsonTable(JsonFields, Table):
             for rows in fetch_chunks(cursor.execute(query), _JSON_CHUNK_ROWS):
                 yield [row[0] for row in rows], np.arange(0)
 
-    def _folded(self, scan: Scan) -> Generator[tuple[Sequence[bytes], Ints], None, None]:
+    def _folded(self, scan: Scan) -> Generator[tuple[Sequence[bytes], Repeats], None, None]:
         """The distinct messages once all but the wanted fields are dropped, and how often each occurs.
 
         DuckDB reads an absent field as null, so it is made to fail at a null where that matters.
@@ -254,7 +255,7 @@ class JsonTable(JsonFields, Table):
             )"""
             for rows in fetch_chunks(cursor.execute(query), _JSON_CHUNK_ROWS):
                 lines, repeats = zip(*rows, strict=True)
-                yield lines, np.array(repeats, np.int64)
+                yield lines, Repeats.unweighted(np.array(repeats))
 
     @contextmanager
     def _open(self) -> Iterator[tuple["DuckDBPyConnection", str]]:
@@ -315,6 +316,9 @@ class Parts(Table):
 
     def sample(self, path: str) -> list[Any]:
         return self._first.sample(path)
+
+    def can_fold_numbers(self, path: str) -> bool:
+        return self._first.can_fold_numbers(path)
 
     def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
         self._rows_before, read = [], 0

@@ -108,7 +108,8 @@ class Labelling:
                     raise ConfigError(
                         f"the columns in {flag} have no names to take labels from; give --labels"
                     )
-                given["labels"] = labels_of_columns(list(map(column_name, columns)))
+                names = list(map(column_name, columns))
+                given["labels"] = names if _are_truths(names, files) else labels_of_columns(names)
                 self._notes.append(f"The labels are taken from the names in {flag}; --labels declares them.")
             if len(given["labels"]) != len(columns):
                 raise ConfigError(
@@ -192,6 +193,13 @@ def _check_positive(files: Sequence[EventFile], settings: ModelSettings) -> None
                 f"but the positive class is {quoted(labels.names[positive])}; give --positive, "
                 "or the other column"
             )
+
+
+def _are_truths(names: Sequence[str], files: Sequence[EventFile]) -> bool:
+    """Whether the first truths are spelled as these whole names, such as `class_1`, and not as `1`."""
+    paths = [(file, file.fields.truth) for file in files if isinstance(file.fields.truth, str)]
+    truths = {loose_form(str(cell)) for file, path in paths for cell in file.mapping.sample(path)}
+    return not truths.isdisjoint(map(loose_form, names))
 
 
 def _sides(files: Sequence[EventFile]) -> Iterator[tuple[str, object]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from math import inf, nextafter
 from operator import itemgetter
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,9 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from monitor.config.fields import Steps, parse_path
-from monitor.core.columns import Coded, Ints
+from monitor.core.columns import Coded, Floats, Ints
+from monitor.core.decision import Decision
 from monitor.core.errors import InputError
+from monitor.core.labels import is_number
 from monitor.core.text import listed, quoted
+from monitor.evaluation.report import MAX_SAMPLE_WEIGHT
 from monitor.sources.guessing import column_form
 from monitor.sources.label_reader import UNNAMED_COLUMN
 from monitor.sources.messages import Messages
@@ -43,11 +47,32 @@ class Scan:
     time_format: str | None = None
     missing: Sequence[str] = ()
     required: Sequence[str] = ()  # The paths at which an absent field does not mean the same as null.
+    # Numbers seldom repeat, so rows fold only if these say what is needed of them.
+    decision: Decision | None = None  # The rule for the paths of type `SCORES`.
+    weight: str | None = None  # The path of the sample weights.
+
+
+class Repeats(NamedTuple):
+    """For each folded row, how many rows it stands for, and the sums of their weights and of the squares.
+
+    Weights that have been summed here are 1 in the row's own cell. Any other is left in its cell.
+    """
+
+    rows: Ints
+    weights: Floats
+    squares: Floats
+
+    @staticmethod
+    def unweighted(rows: Ints) -> "Repeats":
+        return Repeats(rows, *[rows.astype(np.float64)] * 2)
+
+    def take(self, chosen: Ints) -> "Repeats":
+        return Repeats(self.rows[chosen], self.weights[chosen], self.squares[chosen])
 
 
 class TableChunk(NamedTuple):
     rows: Messages  # Their offsets count from 1, without the header and blank rows.
-    repeats: Ints | None = None  # How many rows each stands for, if they are folded.
+    repeats: Repeats | None = None  # If they are folded.
 
 
 class Table(ABC):
@@ -70,6 +95,10 @@ class Table(ABC):
     def has(self, name: str) -> bool:
         """Whether it is known to be there."""
         return self.path(name) is not None
+
+    def can_fold_numbers(self, path: str) -> bool:
+        """Whether a scan's `decision` or `weight` would make this path's values repeat."""
+        return False
 
     def place(self, row: int) -> str:
         return f"{self.name}: row {row}"
@@ -160,25 +189,27 @@ class ColumnTable(Table):
             return f"{UNNAMED_COLUMN}{index + 1}"
         return column if position_of(column) is None else f'["{column}"]'
 
+    def can_fold_numbers(self, path: str) -> bool:
+        is_whole_cell = (place := self._locate(path)) and not place[1]
+        return bool(is_whole_cell) and all(is_number(str(each)) for each in self.sample(path) if each)
+
     def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
         located = {path: place for path in scan.types if (place := self._locate(path))}
         cells = {path: self._cell(*place, scan.types[path], scan) for path, place in located.items()}
-        keys = ", ".join(f"{cell} AS key_{number}" for number, (cell, _) in enumerate(cells.values()))
+        keys = {path: f"key_{number}" for number, path in enumerate(cells)}
+        selected = ", ".join(f"{cell} AS {keys[path]}" for path, (cell, _) in cells.items())
         read = 0
         with self._open(scan) as (cursor, table):
-            query = (
-                f"SELECT {keys}, count(*) FROM {table} GROUP BY ALL"
-                if scan.fold
-                else f"SELECT {keys} FROM {table}"
-            )
-            result = cursor.execute(query)
+            query = f"SELECT {selected} FROM {table}"
+            result = cursor.execute(_folding(query, keys, scan) if scan.fold else query)
             for rows in fetch_chunks(result, _CHUNK_CELLS):
                 values = [list(map(itemgetter(number), rows)) for number in range(len(rows[0]))]
                 raw = dict(zip(cells, values, strict=False))
                 columns, kept = self._columns(raw, {path: steps for path, (_, steps) in cells.items()}, scan)
                 if len(kept):
                     numbers = np.arange(len(kept)) + read + 1
-                    repeats = np.array(values[-1], np.int64)[kept] if scan.fold else None
+                    sums = [np.array(column)[kept] for column in values[len(cells) :]]
+                    repeats = None if not sums else Repeats(*sums) if sums[1:] else Repeats.unweighted(*sums)
                     yield TableChunk(table_rows(self.name, columns, numbers), repeats)
                     read += len(kept)
 
@@ -227,6 +258,35 @@ class ColumnTable(Table):
     @abstractmethod
     def _open(self, scan: Scan) -> AbstractContextManager[tuple["DuckDBPyConnection", str]]:
         """A cursor, and the table to select from."""
+
+
+def _folding(query: str, keys: Mapping[str, str], scan: Scan) -> str:
+    """A query for the distinct rows of another, each followed by its `Repeats`. `keys` names its columns.
+
+    A cell that is not a plain number stays as it is, for the decoder to read or reject.
+    """
+    cells, sums = {key: key for key in keys.values()}, ["count(*)"]
+    if key := keys.get(scan.weight or ""):
+        query = f"SELECT *, {_as_number(key)} AS weight FROM ({query})"
+        is_plain = f"weight BETWEEN 0 AND {MAX_SAMPLE_WEIGHT}"
+        cells[key] = f"if({is_plain}, '1', {key}::VARCHAR)"
+        sums += [f"fsum(if({is_plain}, {term}, 1))" for term in ("weight", "weight * weight")]
+    if scan.decision and (scores := [keys[path] for path in keys if scan.types[path] is FieldType.SCORES]):
+        # A decision asks of a score only whether it reaches a bound, so two values can stand for all.
+        numbers = ", ".join(f"{key}_number" for key in scores)
+        parsed = ", ".join(f"{_as_number(key)} AS {key}_number" for key in scores)
+        query = f"""SELECT *, greatest({numbers}) AS highest, isfinite(highest - least({numbers})) AS is_plain
+            FROM (SELECT *, {parsed} FROM ({query}))"""
+        high = scan.decision.threshold
+        bound = "highest" if scan.decision.rule == "argmax" else f"'{high}'::DOUBLE"
+        for key in scores:
+            reached = f"if({key}_number >= {bound}, '{high}', '{nextafter(high, -inf)}')"
+            cells[key] = f"if(is_plain, {reached}, {key}::VARCHAR)"
+    return f"SELECT {', '.join([*cells.values(), *sums])} FROM ({query}) GROUP BY ALL"
+
+
+def _as_number(cell: str) -> str:
+    return f"coalesce(try_cast({cell} AS DOUBLE), 'NaN')"
 
 
 def table_rows(topic: str, columns: Mapping[str, Column], numbers: Ints, unit: str = "row") -> Messages:
