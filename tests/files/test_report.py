@@ -153,7 +153,8 @@ def test_columns_of_scores_keep_their_whole_names_if_the_truths_have_them(comman
         "--prediction site --weight w --by w",
     ],
 )
-def test_folding_scores_and_weights_changes_no_result(flags, command, write, monkeypatch):
+@pytest.mark.parametrize("odd", [[], ["0,75", "1"]])
+def test_folding_scores_and_weights_changes_no_result(odd, flags, command, write, monkeypatch):
     random = Random(0)
 
     def rows(numbers):
@@ -161,7 +162,7 @@ def test_folding_scores_and_weights_changes_no_result(flags, command, write, mon
         return "".join(";".join(map(random.choice, columns)) + "\n" for _ in range(1_000))
 
     plain = ["0", "0.25", "0.3", "3e-1", "0.9", "2"]
-    name = write("truth;a;b;w;n;site\n" + rows(plain) + rows([*plain, "0,75"]))
+    name = write("truth;a;b;w;n;site\n" + rows(plain) + rows(odd or plain))
     small = command("report", name, "--json", *flags.split()).json
     monkeypatch.setattr("monitor.sources.tables.delimited._SMALL_BYTES", 0)
     large = command("report", name, "--json", *flags.split()).json
@@ -182,6 +183,12 @@ def test_a_bad_number_among_folded_rows_is_named_with_its_row(row, complaint, co
     name = write("truth,a,b,w\n" + "a,0.9,0.1,0.5\n" * 1_000 + row)
     done = command("report", name, "--scores", "a,b", "--weight", "w")
     assert (done.status, "row 1001" in done.err, complaint in done.err) == (2, True, True)
+
+
+def test_a_file_may_have_a_column_of_scores_for_each_of_1000_classes(command, write):
+    names = [f"c{number}x" for number in range(1_000)]
+    name = write(f"truth,{','.join(names)}\n" + ("c0x,0.5" + ",0.0005" * 999 + "\n") * 3_000)
+    assert command("report", name, "--scores", ",".join(names), "--json").json["accuracy"] == 1
 
 
 def test_rows_can_be_weighted_filtered_and_split(command, write, any_size):

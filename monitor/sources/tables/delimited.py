@@ -30,6 +30,7 @@ from monitor.sources.tables.table import (
     Database,
     Scan,
     TableChunk,
+    as_columns,
     as_seconds,
     literal,
     position_of,
@@ -96,7 +97,7 @@ class Delimited(ColumnTable):
             taken, flag = ("a header", "--no-header") if layout.has_header else ("data", "--header")
             self.notes = [f"The first row is taken as {taken}; {flag} says otherwise."]
 
-    def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
+    def _read(self, scan: Scan) -> Generator[TableChunk, None, None]:
         """A small file with nothing wrong in it is not worth starting DuckDB for."""
         assert self._file
         chunks = None
@@ -104,7 +105,7 @@ class Delimited(ColumnTable):
             with suppress(InputError), self._file[0].reader() as lines:
                 chunks = list(self.read_lines(lines, scan))
         if chunks is None or any(ROW_FAULTS in (rows.columns or ()) for rows in chunks):
-            yield from super().read(scan)
+            yield from super()._read(scan)
             return
         read = 0
         for rows in chunks:
@@ -119,7 +120,7 @@ class Delimited(ColumnTable):
     def read_lines(self, lines: Iterable[str], scan: Scan) -> Generator[Messages, None, None]:
         """For a live source. Unlike in `read`, a bad row costs only itself, and rows go by line number."""
         located = {path: place for path in scan.types if (place := self._locate(path))}
-        width = len(self.columns)
+        steps, width = {path: rest for path, (_, rest) in located.items()}, len(self.columns)
         for rows, numbers in self._split_lines(lines):
             faults = {row: self._fault(cells) for row, cells in enumerate(rows) if len(cells) != width}
             for row, fault in faults.items():
@@ -129,7 +130,7 @@ class Delimited(ColumnTable):
                 if not "".join(cells).isascii():
                     faults |= {row: _NOT_UTF8 for row, cell in enumerate(cells) if _SURROGATE.search(cell)}
                     cells[:] = [_SURROGATE.sub("?", cell) for cell in cells]
-            columns, kept = self._columns(raw, {path: steps for path, (_, steps) in located.items()}, scan)
+            columns, kept = self._columns(as_columns(raw, scan), steps, scan)
             if any(faults.values()):
                 columns[ROW_FAULTS] = Coded.of(map(faults.get, kept.tolist()))
             if len(kept):
@@ -207,7 +208,7 @@ class Delimited(ColumnTable):
         columns = ", ".join(f"column_{index}: 'VARCHAR'" for index in range(len(self.columns)))
         quote = literal('"' if self._quotes else "")
         source = nullcontext(file.descriptor_path) if in_place else file.text_path(skipped)
-        with source as path, database.cursor(file) as cursor:
+        with source as path, database.cursor(file, len(self.columns)) as cursor:
             yield (
                 cursor,
                 f"""read_csv(

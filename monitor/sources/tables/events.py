@@ -1,11 +1,12 @@
 """A file as events, in bounded memory: batches for the file commands, and messages for a live source."""
 
 import io
+from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -140,14 +141,12 @@ class EventFile:
         fields, (settings,) = config.fields, config.models.values()
         scores = [path for path, kind in scan.types.items() if kind is FieldType.SCORES]
         weight = self.mapping.optional(self.options.weight)
-        if any(kind.is_unique and path not in scores for path, kind in scan.types.items()):
+        if any(kind.is_unique and kind is not FieldType.SCORES for kind in scan.types.values()):
             return scan
         # Folding replaces scores and weights, so nothing else may depend on their values.
-        uses = [*paths_of(fields.truth), *paths_of(fields.prediction), *fields.only, *settings.segments]
-        uses += [*paths_of(fields.event_count), *paths_of(fields.correct), *paths_of(fields.model)]
-        if any(fields.missing or uses.count(path) > 1 for path in (*scores, *paths_of(weight))):
-            return scan
-        if not all(map(self.table.can_fold_numbers, [*scores[:1], *paths_of(weight)])):
+        mapped = fields.truth, fields.prediction, fields.event_count, fields.correct, fields.model
+        uses = Counter(chain(*map(paths_of, mapped), fields.only, settings.segments))
+        if any(fields.missing or uses[path] > 1 for path in (*scores, *paths_of(weight))):
             return scan
         return replace(scan, fold=True, decision=settings.decision, weight=weight)
 

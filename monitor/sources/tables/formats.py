@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -28,6 +28,7 @@ from monitor.sources.tables.table import (
     Table,
     TableChunk,
     as_seconds,
+    checked,
     fetch_chunks,
     find_column,
     literal,
@@ -199,16 +200,15 @@ class JsonTable(JsonFields, Table):
             raise InputError(f"{file.name}: no line is JSON; the first is {quoted(first_line)}")
         super().__init__(file.name, sample)
 
-    def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
-        with ExitStack() as stack:
-            chunks: Iterator[tuple[Sequence[bytes], Repeats | None]]
-            chunks = ((lines, None) for lines, _ in stack.enter_context(closing(self._lines())))
-            if scan.fold and self.columns and self._file.is_larger_than(_SMALL_JSON_BYTES):
-                # What DuckDB refuses is left to the decoder, which reads it or names the line.
-                with suppress(InputError):
-                    folded = stack.enter_context(closing(self._folded(scan)))
-                    chunks = chain(list(islice(folded, 1)), folded)
-            read = 0
+    def _read(self, scan: Scan) -> Generator[TableChunk, None, None]:
+        folds = scan.fold and not (scan.decision or scan.weight) and self.columns
+        chunks: Generator[tuple[Sequence[bytes], Repeats | None], None, None]
+        if folds and self._file.is_larger_than(_SMALL_JSON_BYTES):
+            chunks = self._folded(scan)
+        else:
+            chunks = ((lines, None) for lines, _ in self._lines())
+        read = 0
+        with closing(chunks):
             for lines, repeats in chunks:
                 if lines:
                     numbers = np.arange(len(lines)) + read + 1
@@ -245,7 +245,7 @@ class JsonTable(JsonFields, Table):
             f"{literal(name)}: {literal(of)}" for name, of in _fields_on(paths.values()).items()
         )
         cells = ("record" + "".join(map(_subscript, paths[path])) for path in scan.required if path in paths)
-        checks = [f"CASE WHEN {cell} IS NULL THEN error('null') ELSE true END" for cell in cells]
+        checks = [checked(f"{cell} IS NOT NULL") for cell in cells]
         with self._open() as (cursor, path):
             query = f"""SELECT encode(to_json(record)), repeats FROM (
                 SELECT record, count(*) AS repeats FROM read_json(
@@ -317,10 +317,7 @@ class Parts(Table):
     def sample(self, path: str) -> list[Any]:
         return self._first.sample(path)
 
-    def can_fold_numbers(self, path: str) -> bool:
-        return self._first.can_fold_numbers(path)
-
-    def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
+    def _read(self, scan: Scan) -> Generator[TableChunk, None, None]:
         self._rows_before, read = [], 0
         for path in self._paths:
             self._rows_before.append(before := read)

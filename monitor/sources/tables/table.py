@@ -4,9 +4,10 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from itertools import chain, islice
 from math import inf, nextafter
 from operator import itemgetter
 from tempfile import TemporaryDirectory
@@ -18,7 +19,6 @@ from monitor.config.fields import Steps, parse_path
 from monitor.core.columns import Coded, Floats, Ints
 from monitor.core.decision import Decision
 from monitor.core.errors import InputError
-from monitor.core.labels import is_number
 from monitor.core.text import listed, quoted
 from monitor.evaluation.report import MAX_SAMPLE_WEIGHT
 from monitor.sources.guessing import column_form
@@ -55,7 +55,7 @@ class Scan:
 class Repeats(NamedTuple):
     """For each folded row, how many rows it stands for, and the sums of their weights and of the squares.
 
-    Weights that have been summed here are 1 in the row's own cell. Any other is left in its cell.
+    Where the weights have been summed, the row's own weight is 1.
     """
 
     rows: Ints
@@ -85,8 +85,20 @@ class Table(ABC):
     def path(self, name: str) -> str | None:
         """The one path for a name, path or position, however it was spelled. None if no row can have it."""
 
+    def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
+        """A file that cannot be folded is read row by row, so that the decoder judges what is odd in it."""
+        with closing(self._read(scan)) as chunks:
+            try:
+                first = list(islice(chunks, 1))
+            except InputError:
+                if not scan.fold:
+                    raise
+                yield from self._read(replace(scan, fold=False))
+            else:
+                yield from chain(first, chunks)
+
     @abstractmethod
-    def read(self, scan: Scan) -> Generator[TableChunk, None, None]: ...
+    def _read(self, scan: Scan) -> Generator[TableChunk, None, None]: ...
 
     @abstractmethod
     def sample(self, path: str) -> list[Any]:
@@ -95,10 +107,6 @@ class Table(ABC):
     def has(self, name: str) -> bool:
         """Whether it is known to be there."""
         return self.path(name) is not None
-
-    def can_fold_numbers(self, path: str) -> bool:
-        """Whether a scan's `decision` or `weight` would make this path's values repeat."""
-        return False
 
     def place(self, row: int) -> str:
         return f"{self.name}: row {row}"
@@ -189,38 +197,27 @@ class ColumnTable(Table):
             return f"{UNNAMED_COLUMN}{index + 1}"
         return column if position_of(column) is None else f'["{column}"]'
 
-    def can_fold_numbers(self, path: str) -> bool:
-        is_whole_cell = (place := self._locate(path)) and not place[1]
-        return bool(is_whole_cell) and all(is_number(str(each)) for each in self.sample(path) if each)
-
-    def read(self, scan: Scan) -> Generator[TableChunk, None, None]:
+    def _read(self, scan: Scan) -> Generator[TableChunk, None, None]:
         located = {path: place for path in scan.types if (place := self._locate(path))}
         cells = {path: self._cell(*place, scan.types[path], scan) for path, place in located.items()}
-        keys = {path: f"key_{number}" for number, path in enumerate(cells)}
-        selected = ", ".join(f"{cell} AS {keys[path]}" for path, (cell, _) in cells.items())
+        steps = {path: rest for path, (_, rest) in cells.items()}
+        selected = ", ".join(f"{cell} AS cell_{number}" for number, (cell, _) in enumerate(cells.values()))
+        query = (_FoldedQuery if scan.fold else _Query)(list(cells), scan)
         read = 0
         with self._open(scan) as (cursor, table):
-            query = f"SELECT {selected} FROM {table}"
-            result = cursor.execute(_folding(query, keys, scan) if scan.fold else query)
+            result = cursor.execute(query.sql(f"SELECT {selected} FROM {table}"))
             for rows in fetch_chunks(result, _CHUNK_CELLS):
-                values = [list(map(itemgetter(number), rows)) for number in range(len(rows[0]))]
-                raw = dict(zip(cells, values, strict=False))
-                columns, kept = self._columns(raw, {path: steps for path, (_, steps) in cells.items()}, scan)
+                raw, repeats = query.result([list(map(itemgetter(i), rows)) for i in range(len(rows[0]))])
+                columns, kept = self._columns(raw, steps, scan)
                 if len(kept):
                     numbers = np.arange(len(kept)) + read + 1
-                    sums = [np.array(column)[kept] for column in values[len(cells) :]]
-                    repeats = None if not sums else Repeats(*sums) if sums[1:] else Repeats.unweighted(*sums)
-                    yield TableChunk(table_rows(self.name, columns, numbers), repeats)
+                    yield TableChunk(table_rows(self.name, columns, numbers), repeats and repeats.take(kept))
                     read += len(kept)
 
     def _columns(
-        self, raw: Mapping[str, Sequence[Any]], steps: Mapping[str, Steps], scan: Scan
+        self, columns: dict[str, Column], steps: Mapping[str, Steps], scan: Scan
     ) -> tuple[dict[str, Column], Ints]:
         """The cells of the rows that are events, and which rows those are."""
-        columns = {
-            path: Coded(np.arange(len(values)), values) if scan.types[path].is_unique else distinct(values)
-            for path, values in raw.items()
-        }
         columns, kept = self._cleaned(columns, scan)
         for path, column in columns.items():
             if steps[path]:
@@ -260,33 +257,70 @@ class ColumnTable(Table):
         """A cursor, and the table to select from."""
 
 
-def _folding(query: str, keys: Mapping[str, str], scan: Scan) -> str:
-    """A query for the distinct rows of another, each followed by its `Repeats`. `keys` names its columns.
+class _Query:
+    """Reads the table's rows as they are. In `rows`, the cell of path i is `cell_{i}`."""
 
-    A cell that is not a plain number stays as it is, for the decoder to read or reject.
+    def __init__(self, paths: Sequence[str], scan: Scan) -> None:
+        self._paths, self._scan = paths, scan
+
+    def sql(self, rows: str) -> str:
+        return rows
+
+    def result(self, values: list[list[Any]]) -> tuple[dict[str, Column], Repeats | None]:
+        return as_columns(dict(zip(self._paths, values, strict=True)), self._scan), None
+
+
+class _FoldedQuery:
+    """Reads the distinct rows. It fails at a score or a weight that is not a plain number.
+
+    Weights are summed. Of a score, a decision needs only whether it reaches a bound, so each becomes a bit.
     """
-    cells, sums = {key: key for key in keys.values()}, ["count(*)"]
-    if key := keys.get(scan.weight or ""):
-        query = f"SELECT *, {_as_number(key)} AS weight FROM ({query})"
-        is_plain = f"weight BETWEEN 0 AND {MAX_SAMPLE_WEIGHT}"
-        cells[key] = f"if({is_plain}, '1', {key}::VARCHAR)"
-        sums += [f"fsum(if({is_plain}, {term}, 1))" for term in ("weight", "weight * weight")]
-    if scan.decision and (scores := [keys[path] for path in keys if scan.types[path] is FieldType.SCORES]):
-        # A decision asks of a score only whether it reaches a bound, so two values can stand for all.
-        numbers = ", ".join(f"{key}_number" for key in scores)
-        parsed = ", ".join(f"{_as_number(key)} AS {key}_number" for key in scores)
-        query = f"""SELECT *, greatest({numbers}) AS highest, isfinite(highest - least({numbers})) AS is_plain
-            FROM (SELECT *, {parsed} FROM ({query}))"""
-        high = scan.decision.threshold
-        bound = "highest" if scan.decision.rule == "argmax" else f"'{high}'::DOUBLE"
-        for key in scores:
-            reached = f"if({key}_number >= {bound}, '{high}', '{nextafter(high, -inf)}')"
-            cells[key] = f"if(is_plain, {reached}, {key}::VARCHAR)"
-    return f"SELECT {', '.join([*cells.values(), *sums])} FROM ({query}) GROUP BY ALL"
+
+    def __init__(self, paths: Sequence[str], scan: Scan) -> None:
+        self._scan, self._cells = scan, {path: f"cell_{number}" for number, path in enumerate(paths)}
+        self._scores = [path for path in paths if scan.decision and scan.types[path] is FieldType.SCORES]
+        self._weights = [path for path in paths if path == scan.weight]
+        self._others = [path for path in paths if path not in {*self._scores, *self._weights}]
+
+    def sql(self, rows: str) -> str:
+        keys, sums = [self._cells[path] for path in self._others], ["count(*)"]
+        scores, weights = ([self._cells[path] for path in each] for each in (self._scores, self._weights))
+        numbers = [f"coalesce({cell}::DOUBLE, 'NaN') AS {cell}" for cell in (*scores, *weights)]
+        rows = f"SELECT {', '.join(keys + numbers)} FROM ({rows})"
+        if scores and (decision := self._scan.decision):
+            every = ", ".join(scores)
+            rows = f"SELECT *, greatest({every}) AS highest, least({every}) AS lowest FROM ({rows})"
+            bound = "highest" if decision.rule == "argmax" else f"'{decision.threshold}'::DOUBLE"
+            bits = ", ".join(f"if({score} >= {bound}, '1', '0')" for score in scores)
+            keys.append(checked("isfinite(highest - lowest)", f"concat({bits})"))
+        for weight in weights:
+            sums.append(f"fsum({checked(f'{weight} BETWEEN 0 AND {MAX_SAMPLE_WEIGHT}', weight)})")
+            sums.append(f"fsum({weight} * {weight})")
+        return f"SELECT {', '.join(keys + sums)} FROM ({rows}) GROUP BY ALL"
+
+    def result(self, values: list[list[Any]]) -> tuple[dict[str, Column], Repeats]:
+        columns = as_columns(dict(zip(self._others, values, strict=False)), self._scan)
+        rest = values[len(self._others) :]
+        if self._scores and (decision := self._scan.decision):
+            bits = np.frombuffer("".join(rest.pop(0)).encode(), np.uint8).reshape(-1, len(self._scores))
+            stand_ins = [nextafter(decision.threshold, -inf), decision.threshold]
+            for path, reached in zip(self._scores, ord("1") == bits.T, strict=True):
+                columns[path] = Coded(reached.astype(np.int64), stand_ins)
+        rows, *sums = map(np.array, rest)
+        columns |= {path: Coded.constant(1, len(rows)) for path in self._weights}
+        return columns, Repeats(rows, *sums) if sums else Repeats.unweighted(rows)
 
 
-def _as_number(cell: str) -> str:
-    return f"coalesce(try_cast({cell} AS DOUBLE), 'NaN')"
+def checked(condition: str, value: str = "true") -> str:
+    """An expression that fails its query unless the condition holds."""
+    return f"if({condition}, {value}, error('it cannot be folded'))"
+
+
+def as_columns(cells: Mapping[str, Sequence[Any]], scan: Scan) -> dict[str, Column]:
+    return {
+        path: Coded(np.arange(len(values)), values) if scan.types[path].is_unique else distinct(values)
+        for path, values in cells.items()
+    }
 
 
 def table_rows(topic: str, columns: Mapping[str, Column], numbers: Ints, unit: str = "row") -> Messages:
