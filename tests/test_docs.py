@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 from typer.main import get_command
 
-from monitor.cli.app import app
+from monitor.cli.app import make_app
 from monitor.config.load import load_config
 from monitor.config.schema import Config
 
@@ -37,7 +37,7 @@ def test_every_setting_is_in_the_manual():
 
 
 def test_every_flag_is_in_the_manual():
-    commands = get_command(app).commands.values()
+    commands = get_command(make_app()).commands.values()
     flags = {flag for command in commands for each in command.params for flag in each.opts if "--" in flag}
     assert flags - set(re.findall(r"--[\w-]+", MANUAL)) == set()
 

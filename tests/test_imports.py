@@ -46,6 +46,6 @@ def test_the_core_has_no_input_no_output_and_no_clock(layer):
 
 
 def test_help_loads_no_heavy_library():
-    program = "import sys, monitor.cli.app; print(*sys.modules)"
+    program = "import sys, monitor.cli.app; monitor.cli.app.make_app(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert {"duckdb", "kafka", "numpy", "pydantic", "scipy", "tornado"} & set(loaded.stdout.split()) == set()

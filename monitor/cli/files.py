@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, echo
 
-from monitor.cli import options, process
+from monitor.cli import options
 from monitor.core.errors import ConfigError
 from monitor.core.text import printable
 from monitor.sources.tables.files import ReadOptions
@@ -249,7 +249,6 @@ def report(
     weight: Annotated[str | None, _column("Each row's sample weight, which may be a fraction.")] = None,
 ) -> None:
     """Score truths and predictions, class by class."""
-    process.collect_garbage_rarely()
     from monitor.runtime.files.reports import joined_report, reports_of
 
     output.prepare(file, truths, scoring.config)
@@ -297,7 +296,6 @@ def compare(
     ] = False,
 ) -> None:
     """Gate a release: pass, fail or undecided. The exit status is 0 only for a pass."""
-    process.collect_garbage_rarely()
     from monitor.evaluation.comparison import compare_reports
     from monitor.runtime.files.reports import reports_of
 

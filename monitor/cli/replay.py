@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from monitor.cli import options, process
+from monitor.cli import options
 from monitor.cli.files import FILE_HELP, OutputFlags, ReadingFlags
 from monitor.core.errors import ConfigError, InputError
 from monitor.core.text import counted, iso_time, listed, quoted
@@ -52,7 +52,6 @@ def replay(
     ] = None,
 ) -> None:
     """Play a file or a topic's past, and print the alerts that it would have raised."""
-    process.collect_garbage_rarely()
     from monitor.config.load import load_config
     from monitor.present.terminal import Printer
     from monitor.runtime.files.replay import of_file, of_topics

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from monitor.cli.app import app
+from monitor.cli.app import make_app
 
 
 class Outcome(NamedTuple):
@@ -34,7 +34,7 @@ def check(tmp_path, monkeypatch):
             flags += ("--file", file.name)
         (tmp_path / "monitor.yaml").write_text(yaml.safe_dump(settings))
         arguments = ["check", "--config", "monitor.yaml", *flags]
-        result = CliRunner().invoke(app, arguments, env={"COLUMNS": "200"}, catch_exceptions=False)
+        result = CliRunner().invoke(make_app(), arguments, env={"COLUMNS": "200"}, catch_exceptions=False)
         return Outcome(result.exit_code, result.output)
 
     return run

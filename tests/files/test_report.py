@@ -3,6 +3,7 @@ import io
 import json
 import os
 import subprocess
+from importlib.metadata import version
 from random import Random
 
 import duckdb
@@ -263,3 +264,7 @@ def test_a_name_that_the_terminal_cannot_encode_is_spelled_out():
         arguments, input=CLEAN.encode(), env=os.environ | {"PYTHONIOENCODING": "ascii"}
     )
     assert rb"\u732b" in out
+
+
+def test_the_version_is_that_of_the_installed_package(command):
+    assert command("--version") == (0, version("recall-monitor") + "\n", "")

@@ -302,9 +302,9 @@ class _FoldedQuery:
         columns = as_columns(dict(zip(self._others, values, strict=False)), self._scan)
         rest = values[len(self._others) :]
         if self._scores and (decision := self._scan.decision):
-            bits = np.frombuffer("".join(rest.pop(0)).encode(), np.uint8).reshape(-1, len(self._scores))
+            bits = np.frombuffer("".join(rest.pop(0)).encode(), np.uint8) - ord("0")
             stand_ins = [nextafter(decision.threshold, -inf), decision.threshold]
-            for path, reached in zip(self._scores, ord("1") == bits.T, strict=True):
+            for path, reached in zip(self._scores, bits.reshape(-1, len(self._scores)).T, strict=True):
                 columns[path] = Coded(reached.astype(np.int64), stand_ins)
         rows, *sums = map(np.array, rest)
         columns |= {path: Coded.constant(1, len(rows)) for path in self._weights}
