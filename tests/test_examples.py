@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from itertools import islice
@@ -45,6 +46,28 @@ def test_every_configuration_is_valid(page, tmp_path):
     for block in blocks(page, "yaml"):
         (tmp_path / "config.yaml").write_text(block)
         assert load_config(tmp_path / "config.yaml").model_fields_set
+
+
+def test_the_readme_shows_what_the_demo_prints(start_monitor):
+    def without_figures(text):
+        """They depend on the moment at which the demo starts."""
+        return " ".join(re.sub(r"\d[\d,]*|─+", "#", text).split())
+
+    (shown,) = blocks(ROOT / "README.md", "console")
+    demo = start_monitor("demo")
+    wait_until(lambda: "FIRING ClassRecallDrop" in demo.log())
+    for paragraph in shown.removeprefix("$ make demo\n").split("\n\n"):
+        assert without_figures(paragraph) in without_figures(demo.log())
+
+
+def test_prometheus_accepts_the_scrape_configuration(tmp_path):
+    (example,) = blocks(ROOT / "docs/deployment.md", "yml")
+    (tmp_path / "prometheus.yml").write_text(example)
+    shutil.copy(ROOT / "deploy/prometheus/rules.yml", tmp_path)
+    command = [find_program("promtool"), "check", "config", tmp_path / "prometheus.yml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "rules found" in done.stdout
 
 
 @pytest.mark.parametrize("name", RECIPES)
