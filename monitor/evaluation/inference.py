@@ -125,9 +125,11 @@ def _forms_kept_apart(spellings: dict[str, list[str]], columns: Sequence[_Forms]
 
 def _name(form: str, texts: Sequence[str]) -> str:
     """The truth's spelling, except that `1` wins over the `1.0` of a column that has been through floats."""
-    names = [text.strip() for text in texts]
-    whole = names[0].partition(".")[0]
-    return whole if is_number(form) and whole in names and loose_form(whole) == form else names[0]
+    name = texts[0].strip()
+    whole = name.partition(".")[0]
+    if whole != name and is_number(form) and whole in map(str.strip, texts) and loose_form(whole) == form:
+        return whole
+    return name
 
 
 def _check(labels: Sequence[str], options: OptionNames) -> None:
@@ -152,15 +154,18 @@ def _is_fraction(form: str) -> bool:
 
 def _refuse_if_not_labels(truths: _Forms, predictions: _Forms, options: OptionNames) -> None:
     true_forms, predicted_forms = set(truths.values()), set(predictions.values())
-    for side, column in (("predictions", predictions), ("truths", truths)):
-        if _is_continuous(side, true_forms, predicted_forms):
-            examples = listed([text for text, form in column.items() if _is_fraction(form)][:3], quoted)
-            way_out = f"give the predicted labels, or {options.decision} to turn scores into labels"
-            raise InputError(
-                f"the {side} look like continuous scores ({examples}), not labels; "
-                f"{way_out if side == 'predictions' else 'are the columns swapped?'} "
-                f"(if they are labels, declare them with {options.labels})"
+    if side := _continuous_side(true_forms, predicted_forms):
+        column, fix = truths, "are the columns swapped?"
+        if side == "predictions":
+            column, fix = (
+                predictions,
+                f"give the predicted labels, or {options.decision} to turn scores into labels",
             )
+        examples = listed([text for text, form in column.items() if _is_fraction(form)][:3], quoted)
+        raise InputError(
+            f"the {side} look like continuous scores ({examples}), not labels; {fix} "
+            f"(if they are labels, declare them with {options.labels})"
+        )
     if truths and predictions and true_forms.isdisjoint(predicted_forms):
         raise InputError(
             f"the truths ({listed(list(truths), quoted)}) and the predictions "
@@ -197,14 +202,12 @@ def describe_look_alikes(labels: Sequence[str]) -> str | None:
     )
 
 
-def _is_continuous(side: str, truths: set[str], predictions: set[str]) -> bool:
+def _continuous_side(truths: set[str], predictions: set[str]) -> str | None:
     """Fractions can be labels, as in star ratings. Then both columns have them, and mostly the same ones."""
-    true_fractions, predicted_fractions = (
-        set(filter(_is_fraction, truths)),
-        set(filter(_is_fraction, predictions)),
-    )
-    if side == "truths":
-        return len(true_fractions) > _FEW_CLASSES and not predicted_fractions
+    fractions = set(filter(_is_fraction, truths | predictions))
+    true_fractions, predicted_fractions = fractions & truths, fractions & predictions
     if predicted_fractions and not true_fractions and all(map(is_number, predictions)):
-        return True
-    return len(predicted_fractions - truths) > max(_FEW_CLASSES, len(predictions) / 2)
+        return "predictions"
+    if len(predicted_fractions - truths) > max(_FEW_CLASSES, len(predictions) / 2):
+        return "predictions"
+    return "truths" if len(true_fractions) > _FEW_CLASSES and not predicted_fractions else None

@@ -100,17 +100,16 @@ class Report(FrozenModel):
 
 
 class WeightedBatch(NamedTuple):
-    """Folded events, with the sum of the sample weights of each row's events, and of their squares."""
+    """Events, with the sum of the sample weights of each row's events, and of their squares."""
 
     batch: Batch
     sums: Floats
     squares: Floats
 
-    @staticmethod
-    def folded(batch: Batch, sums: Floats, squares: Floats) -> "WeightedBatch":
-        fixed = [_in_fixed_point(batch, amounts) for amounts in (sums, squares)]
+    def folded(self) -> "WeightedBatch":
+        fixed = [_in_fixed_point(self.batch, amounts) for amounts in (self.sums, self.squares)]
         sums, squares = (each.folded().weight.astype(np.float64) * unit for each, unit in fixed)
-        return WeightedBatch(batch.folded(), sums, squares)
+        return WeightedBatch(self.batch.folded(), sums, squares)
 
     @staticmethod
     def concatenate(parts: Iterable["WeightedBatch"]) -> "WeightedBatch":
@@ -230,21 +229,23 @@ def report_of_events(
     matcher = settings.matcher()
     batch = events if isinstance(events, Batch) else events.batch
 
-    def count(batch: Batch) -> Counts:
-        return count_outcomes(matcher.outcomes(batch), settings.labels, settings.multi_label)
-
     def report(chosen: Rows, **details: Any) -> Report:
         part, unmatched = batch[chosen], UnmatchedLabels(matcher)
         sides = matcher.side(part.truth), matcher.side(part.prediction)
         unmatched.observe(part, *sides)
-        counts = count_outcomes(matcher.paired(part, *sides), settings.labels, settings.multi_label)
+
+        def count(batch: Batch) -> Counts:
+            return count_outcomes(matcher.paired(batch, *sides), settings.labels, settings.multi_label)
+
         weights = None
         if isinstance(events, WeightedBatch):
             (sums, unit), (squares, square_unit) = (
                 _in_fixed_point(part, each[chosen]) for each in events[1:]
             )
             weights = _WeightedCounts(count(sums), unit, count(squares), square_unit)
-        return build_report(counts, settings, undeclared=unmatched.undeclared, weights=weights, **details)
+        return build_report(
+            count(part), settings, undeclared=unmatched.undeclared, weights=weights, **details
+        )
 
     parts = [
         (value, report(chosen)) for value, chosen in (batch.segments[by].groups() if by is not None else ())

@@ -219,13 +219,15 @@ def _report(batch: Batch, table: _Columns, settings: ModelSettings, notes: Seque
     if by and len(batch.segments[by].values) > MAX_SEGMENTS:
         raise InputError(f"`by` has over {MAX_SEGMENTS:,} different values; is it an id or a measurement?")
     batch = with_python_booleans(batch, settings.labels)
-    if table.sample_weight is None:
-        events = batch.folded() if len(batch) > _FEW_EVENTS else batch
-        return report_of_events(events, settings, rows=len(batch), notes=notes, by=by)
-    check_order({"truth": table.truth, "prediction": table.prediction, "sample_weight": table.sample_weight})
-    weights = read_amounts("sample_weight", table.sample_weight, MAX_SAMPLE_WEIGHT).astype(float)
+    events = batch if table.sample_weight is None else _weighted(batch, table, table.sample_weight)
+    events = events.folded() if len(batch) > _FEW_EVENTS else events
+    return report_of_events(events, settings, rows=len(batch), notes=notes, by=by)
+
+
+def _weighted(batch: Batch, table: _Columns, sample_weight: Column) -> WeightedBatch:
+    check_order({"truth": table.truth, "prediction": table.prediction, "sample_weight": sample_weight})
+    weights = read_amounts("sample_weight", sample_weight, MAX_SAMPLE_WEIGHT).astype(float)
     check_length("sample_weight", weights, batch)
     if not weights.any():
         raise InputError("sample_weight is 0 for every event")
-    weighted = WeightedBatch.folded(batch, batch.weight * weights, batch.weight * weights**2)
-    return report_of_events(weighted, settings, rows=len(batch), notes=notes, by=by)
+    return WeightedBatch(batch, batch.weight * weights, batch.weight * weights**2)

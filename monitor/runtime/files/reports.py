@@ -220,7 +220,7 @@ class FoldedFile:
             self._folded.add(kept := kept.folded())
             return kept
         sums, squares = batch.weight * weights * repeats.weights, batch.weight * weights**2 * repeats.squares
-        self._folded.add(weighted := WeightedBatch.folded(kept, sums, squares))
+        self._folded.add(weighted := WeightedBatch(kept, sums, squares).folded())
         return weighted.batch
 
     def _weights(self, batch: Batch) -> Floats:
