@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -66,7 +67,7 @@ class ProtobufReader:
             descriptor = choices[index]
             choices = descriptor.nested_types
         max_bytes = min(MAX_MESSAGE_BYTES, MAX_UNPACKED_BYTES // _growth(descriptor))
-        self._types[indexes] = GetMessageClass(descriptor), partial(self._convert, descriptor), max_bytes
+        self._types[indexes] = GetMessageClass(descriptor), self._message_converter(descriptor), max_bytes
         return self._types[indexes]
 
     def _convert(self, descriptor: Any, message: Any) -> Any:
@@ -88,16 +89,16 @@ class ProtobufReader:
 
     def _field_converter(self, field: Any) -> Convert:
         """From a message to the field's plain value."""
-        name = field.name
+        name, get = field.name, attrgetter(field.name)
         if field.message_type and field.message_type.GetOptions().map_entry:
             value = self._value_converter(field.message_type.fields_by_name["value"])
-            return lambda message: {_as_key(key): value(each) for key, each in getattr(message, name).items()}
+            return lambda message: {_as_key(key): value(each) for key, each in get(message).items()}
         value = self._value_converter(field)
         if field.is_repeated:
-            return lambda message: list(map(value, getattr(message, name)))
+            return lambda message: get(message)[:] if value is _same else list(map(value, get(message)))
         if field.has_presence:
-            return lambda message: value(getattr(message, name)) if message.HasField(name) else None
-        return lambda message: value(getattr(message, name))
+            return lambda message: value(get(message)) if message.HasField(name) else None
+        return get if value is _same else lambda message: value(get(message))
 
     def _value_converter(self, field: Any) -> Convert:
         if field.message_type:
@@ -106,7 +107,11 @@ class ProtobufReader:
             is_null = field.enum_type.full_name == "google.protobuf.NullValue"
             names = {each.number: None if is_null else each.name for each in reversed(field.enum_type.values)}
             return lambda number: names.get(number, number)
-        return lambda value: value
+        return _same
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def _as_key(key: Any) -> Any:
