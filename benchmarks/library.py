@@ -5,15 +5,17 @@ from functools import partial
 from math import isclose
 
 import numpy as np
+import pandas as pd
 import pycm
 from river.metrics import ConfusionMatrix
 from river.utils import Rolling
-from sklearn.metrics import precision_recall_fscore_support
+from sklearn.metrics import classification_report, precision_recall_fscore_support
 
 import monitor
 from benchmarks.measuring import print_header, print_row
 
 REPEATS = 3
+LEAST_S = 0.2  # A quick call is repeated for this long.
 
 
 def predictions(events, classes):
@@ -27,13 +29,22 @@ def as_strings(column):
     return [f"class {number}" for number in column.tolist()]
 
 
-def our_report(truth, prediction):
-    return monitor.report(truth, prediction).macro.recall
+def our_report(truth, prediction, weights=None):
+    return monitor.report(
+        truth, prediction, sample_weight=weights, multi_label=np.ndim(truth[0]) > 0
+    ).macro.recall
 
 
-def scikit_learn(truth, prediction):
+def scikit_learn(truth, prediction, weights=None):
     """Its fastest call that gives the scores of each class."""
-    return precision_recall_fscore_support(truth, prediction)[1].mean()
+    return precision_recall_fscore_support(truth, prediction, sample_weight=weights, zero_division=0)[
+        1
+    ].mean()
+
+
+def scikit_learn_report(truth, prediction):
+    """The call that, like ours, gives each class by name, and the averages."""
+    return classification_report(truth, prediction, output_dict=True, zero_division=0)["macro avg"]["recall"]
 
 
 def pycm_matrix(truth, prediction):
@@ -58,7 +69,7 @@ def river_rolling(labels, truth, prediction):
 
 def best_of(contender):
     times_s = []
-    for _ in range(REPEATS):
+    while len(times_s) < REPEATS or sum(times_s) < LEAST_S:
         began_s = time.process_time()
         recall = contender()
         times_s.append(time.process_time() - began_s)
@@ -69,14 +80,32 @@ def race(job, events, classes, peer_name, ours, peer, *columns):
     (our_s, our_recall), (peer_s, peer_recall) = (best_of(partial(each, *columns)) for each in (ours, peer))
     if not isclose(our_recall, peer_recall):
         raise SystemExit(f"{job}: macro recall is {our_recall} here and {peer_recall} in {peer_name}")
-    times = (f"{1000 * time_s:,.1f}" for time_s in (our_s, peer_s))
+    times = (f"{1000 * time_s:,.2f}" for time_s in (our_s, peer_s))
     print_row(job, f"{events:,}", f"{classes:,}", peer_name, *times, f"{peer_s / our_s:.1f}")
 
 
 def main():
     print_header("job", "events", "classes", "peer", "recall-monitor, ms", "peer, ms", "times as fast")
-    for size in [(1_000, 20), (100_000, 20), (1_000_000, 20), (1_000_000, 1_000), (10_000_000, 20)]:
+    sizes = [(10**power, 20) for power in (1, 2, 3, 5, 6, 7)] + [(10**power, 1_000) for power in (3, 5, 6)]
+    for size in sizes:
         race("integer arrays", *size, "scikit-learn", our_report, scikit_learn, *predictions(*size))
+    for size in [(100, 20), (1_000, 1_000)]:
+        race(
+            "integer arrays",
+            *size,
+            "`classification_report`",
+            our_report,
+            scikit_learn_report,
+            *predictions(*size),
+        )
+    random = np.random.default_rng(1)
+    for size in [(100, 20), (100_000, 20)]:
+        for job, columns in {
+            "sample weights": (*predictions(*size), random.random(size[0])),
+            "pandas series of strings": (pd.Series(as_strings(each)) for each in predictions(*size)),
+            "multi-label indicators": random.random((2, *size)) < 0.12,
+        }.items():
+            race(job, *size, "scikit-learn", our_report, scikit_learn, *columns)
     for size in [(1_000, 20), (1_000_000, 20), (1_000_000, 1_000)]:
         race("lists of strings", *size, "pycm", our_report, pycm_matrix, *map(as_strings, predictions(*size)))
     for size in [(1_000_000, 20), (1_000_000, 1_000)]:
