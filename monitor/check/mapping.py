@@ -13,9 +13,9 @@ from monitor.config.fields import Fields, check_path, parse_path, paths_of
 from monitor.config.schema import Config
 from monitor.core.labels import LabelSet, as_text
 from monitor.core.model_settings import ANY_MODEL
-from monitor.sources.decoder import RawEvents
 from monitor.sources.guessing import SIDES, hinted_side, is_usual_name
 from monitor.sources.parsing import MessageParser, opened, paths_of_value, pick
+from monitor.sources.raw_events import RawEvents
 from monitor.sources.values import MISSING, FieldType
 
 _SEARCHED_MESSAGES = 500

@@ -1,5 +1,6 @@
 """What a long-running command does to its process: logging, signals and garbage collection."""
 
+import ctypes
 import gc
 import logging
 import signal
@@ -8,6 +9,9 @@ from collections.abc import Callable
 from threading import Event
 
 from monitor.core.text import printable
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+_KEPT_BYTES = 64 * 2**20
 
 
 class _OneLineFormatter(logging.Formatter):
@@ -42,6 +46,13 @@ def on_hangup(call: Callable[[], None]) -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """A poll makes thousands of short-lived lists and no cycles, so frequent collections only cost time."""
+    """A poll makes thousands of short-lived lists and no cycles, so frequent collections only cost time.
+
+    It also frees megabytes that the next poll needs again. Unless told otherwise, glibc returns them to the
+    kernel, and then takes a fault on every page.
+    """
     gc.freeze()
     gc.set_threshold(100_000)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES // 2)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)

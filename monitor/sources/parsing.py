@@ -5,25 +5,26 @@ call parses a whole chunk. If that fails, its bodies are parsed one by one, to f
 """
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
 from operator import attrgetter, itemgetter
-from struct import pack
+from struct import Struct
 from typing import Any, Literal, Union
 
 import msgspec
 import numpy as np
+from msgspec.structs import force_setattr
 
 from monitor.config.fields import HEADER, KEY, Steps, is_in_body, parse_path
-from monitor.core.columns import Coded
+from monitor.core.columns import Coded, Ints
 from monitor.core.health import Reason
 from monitor.sources.bodies import Bodies
 from monitor.sources.messages import Messages
 from monitor.sources.screening import JSON_STRING, MAX_DEPTH, are_self_contained, depth_of, screen
-from monitor.sources.values import MISSING, Column, Fault, distinct
+from monitor.sources.values import MISSING, Column, Fault, column_of, distinct
 
 Faults = dict[int, Fault]  # By row.
 _BySteps = dict[Steps, Column]
@@ -45,19 +46,23 @@ class MessageParser:
         """The values at `unique` paths, such as ids, times and scores, seldom repeat and are not coded."""
         self._paths, self._unique = paths, unique
 
-    def parse(self, messages: Messages) -> tuple[dict[str, Column], Faults]:
-        """A column for every path, in which what is not there is `MISSING`."""
+    def parse(self, messages: Messages, *, screened: bool = False) -> tuple[dict[str, Column], Faults]:
+        """A column for every path, in which what is not there is `MISSING`.
+
+        `screened` says that the messages have been parsed before, and had no fault.
+        """
         if messages.columns is None:
-            found, faults = self._parse_json(messages)
+            found, faults = self._parse_json(messages, screened)
         else:
             found = dict(messages.columns)
             broken = found[ROW_FAULTS].to_list() if ROW_FAULTS in found else ()
             faults = {row: fault for row, fault in enumerate(broken) if fault}
-        nothing = Coded.constant(MISSING, len(messages))
-        return {path: found.get(path) or nothing for path in self._paths}, faults
+        return {
+            path: found.get(path) or Coded.constant(MISSING, len(messages)) for path in self._paths
+        }, faults
 
-    def _parse_json(self, messages: Messages) -> tuple[dict[str, Column], Faults]:
-        by_steps, faults = self._bodies.parse(messages.values)
+    def _parse_json(self, messages: Messages, screened: bool) -> tuple[dict[str, Column], Faults]:
+        by_steps, faults = self._bodies.parse(messages.values, screened=screened)
         columns = {path: by_steps[steps] for path, steps in self._steps.items()}
         for path in self._paths:
             if not is_in_body(path):
@@ -78,51 +83,43 @@ class MessageParser:
 
 class BodyParser:
     def __init__(self, paths: Collection[Steps], unique: Collection[Steps] = ()) -> None:
-        self._paths, self._unique = set(paths), set(unique)
+        self._unique = set(unique)
         self._vocabulary = _Vocabulary(self._unique)
         self._general = self._usual = _Projection(dict.fromkeys(paths, Any))
 
-    def parse(self, values: Sequence[bytes | None]) -> tuple[_BySteps, Faults]:
+    def parse(self, values: Sequence[bytes | None], *, screened: bool = False) -> tuple[_BySteps, Faults]:
         """The columns, and the faults by row. A row with a fault is `MISSING` in every column."""
         bodies = Bodies.of(values)
-        faults = screen(bodies)
+        faults = {} if screened else screen(bodies)
         if len(bodies) and (types := self._vocabulary.types) and types != self._usual.types:
             self._usual = _Projection(types, example=bodies[0] or b"")
         unusual: dict[int, Any] = {}
-        chunks = self._chunks(bodies, faults, unusual)
-        columns = self._by_row(chunks) if self._usual.is_typed else self._by_column(chunks, len(bodies))
+        columns = self._columns(self._chunks(bodies, faults, unusual))
         for path, given in self._general.columns(list(unusual.values())) if unusual else ():
-            columns[path] = _with_rows(columns[path], list(unusual), self._coded(path, given))
+            columns[path] = _with_rows(columns[path], list(unusual), self._column(path, given))
         self._vocabulary.learn(columns)
         return columns, faults
 
-    def _by_row(self, chunks: Iterator[list[Any]]) -> _BySteps:
-        """Codes whole rows, with one look-up each. The types see to it that 1, 1.0 and true never meet."""
+    def _columns(self, chunks: Iterator[list[Any]]) -> _BySteps:
+        """A row's typed fields are coded together, by one look-up. Their types keep 1, 1.0 and true apart."""
+        usual, packed = self._usual, bytearray()
+        untyped: dict[Steps, list[Any]] = {path: [] for path in usual.types if path not in usual.typed}
         code_of: defaultdict[Any, int] = defaultdict(count().__next__)
-        # These take a quarter less time than `Coded.of`. With a first key, `itemgetter` always gives a tuple.
-        packed = (pack(f"{len(each) + 1}q", *itemgetter(each[0], *each)(code_of))[8:] for each in chunks)
-        codes = np.frombuffer(b"".join(packed), np.int64)
-        return {path: _as_lists(distinct(given))[codes] for path, given in self._usual.columns(list(code_of))}
+        for chunk in chunks:
+            for path, column in (usual.remove_untyped if usual.typed else usual.columns)(chunk):
+                untyped[path] += column
+            if usual.typed:  # This takes a fifth less time than `Coded.of`.
+                found = itemgetter(*chunk)(code_of) if len(chunk) > 1 else [code_of[chunk[0]]]
+                packed += Struct(f"{len(chunk)}q").pack(*found)
+        codes = np.frombuffer(packed, np.int64)
+        columns = {path: self._column(path, given) for path, given in untyped.items()}
+        for path, given in usual.columns(list(code_of)):
+            if path in usual.typed:
+                columns[path] = _repeated(distinct(given).map(_as_list), codes)
+        return columns
 
-    def _by_column(self, chunks: Iterator[list[Any]], rows: int) -> _BySteps:
-        uncoded = {path for path in self._unique if self._usual.types[path] is Any}
-        codes = {path: np.arange(rows) for path in self._paths}
-        values: dict[Steps, list[Any]] = {path: [] for path in self._paths}
-        for number, chunk in enumerate(chunks):
-            for path, column in self._usual.columns(chunk):
-                if path in uncoded:
-                    values[path] += column
-                else:
-                    coded = distinct(column)
-                    codes[path][number * _CHUNK :][:_CHUNK] = coded.codes + len(values[path])
-                    values[path] += coded.values
-        return {
-            path: Coded(codes[path], given) if path in uncoded else _as_lists(distinct(given))[codes[path]]
-            for path, given in values.items()
-        }
-
-    def _coded(self, path: Steps, values: list[Any]) -> Column:
-        return Coded(np.arange(len(values)), values) if path in self._unique else distinct(values)
+    def _column(self, path: Steps, values: list[Any]) -> Column:
+        return column_of(values, is_unique=path in self._unique)
 
     def _chunks(self, bodies: Bodies, faults: Faults, unusual: dict[int, Any]) -> Iterator[list[Any]]:
         """A body that the usual types do not fit is absent here, and goes into `faults` or `unusual`."""
@@ -172,9 +169,14 @@ class BodyParser:
         return Fault(Reason.WRONG_TYPE if is_json else Reason.INVALID_JSON, str(error))
 
 
-def _as_lists(column: Column) -> Column:
-    """Lists are parsed as tuples where they need a hash."""
-    return column.map(lambda value: list(value) if type(value) is tuple else value)
+def _as_list(value: Any) -> Any:
+    """A typed list is parsed as a tuple, which has a hash."""
+    return list(value) if type(value) is tuple else value
+
+
+def _repeated(column: Column, rows: Ints) -> Column:
+    is_constant = len(column.values) == 1
+    return Coded(np.zeros_like(rows) if is_constant else column.codes.take(rows), column.values)
 
 
 def _with_rows(column: Column, rows: list[int], other: Column) -> Column:
@@ -200,30 +202,30 @@ class _Projection:
         is_list = all(isinstance(step, int) for step in steps)
         is_object = all(isinstance(step, str) and _needs_no_escape(step) for step in steps)
 
-        self.type: Any = Any if steps else self.types.get(here, Any)
+        # What no path leads to is an item of a list, before one that is wanted.
+        self.type: Any = Any if steps else self.types.get(here, msgspec.Raw if here else Any)
         self.absent: Any = MISSING
-        self.is_typed = self.type is not Any  # Then what it parses has a hash.
+        self.typed = set() if self.type is Any else set(self.types)  # The paths whose values have a hash.
         self._children: dict[str, _Projection] = {}
         if here in types or is_list == is_object:  # No one type describes it, so it is parsed whole.
             return
-        if is_list:
-            names = {f"field_{step}": step for step in steps}
-            order = [f"field_{number}" for number in range(1 + max(steps))]
-        else:
-            keys = sorted(steps, key=lambda key: (len(example.partition(f'"{key}"'.encode())[0]), key))
-            names = {f"field_{number}": key for number, key in enumerate(keys)}
-            order = list(names)
-        self._children = {name: _Projection(types, (*here, step), example) for name, step in names.items()}
+        keys: Sequence[Any] = (
+            range(1 + max(steps))
+            if is_list
+            else sorted(steps, key=lambda key: (len(example.partition(f'"{key}"'.encode())[0]), key))
+        )
+        names = {f"field_{number}": key for number, key in enumerate(keys)}
+        self._children = {name: _Projection(types, (*here, key), example) for name, key in names.items()}
         self.type = msgspec.defstruct(
             "Message",
-            [self._field(name) for name in order],
+            [(name, child._or_null, child.absent) for name, child in self._children.items()],
             rename=None if is_list else names,
             array_like=is_list,
             frozen=True,
             gc=False,
         )
         self.absent = self.type()
-        self.is_typed = len(order) == len(names) and all(each.is_typed for each in self._children.values())
+        self.typed = {path for child in self._children.values() for path in child.typed}
 
     @cached_property
     def decoder(self) -> msgspec.json.Decoder[Any]:
@@ -235,10 +237,21 @@ class _Projection:
                 steps = path[len(self._here) :]
                 yield path, [pick(value, steps) for value in values] if steps else values
             return
-        if self._here:
-            values = [value or self.absent for value in values]  # Null in place of an object or a list.
+        values = self._without_nulls(values)
         for name, child in self._children.items():
             yield from child.columns(list(map(attrgetter(name), values)))
+
+    def remove_untyped(self, values: list[Any]) -> Iterator[tuple[Steps, list[Any]]]:
+        """The columns of the paths that have no type. The values lose them, so that they have a hash."""
+        for name, child in self._children.items():
+            if not child._is_hashable:
+                owners = self._without_nulls(values)
+                inner = list(map(attrgetter(name), owners))
+                if child.typed:
+                    yield from child.remove_untyped(inner)
+                else:
+                    yield from child.columns(inner)
+                    deque(map(force_setattr, owners, repeat(name), repeat(child.absent)), maxlen=0)
 
     def opened(self, value: Any) -> Any:
         """A parsed body, with the JSON text that paths pass through parsed as well."""
@@ -248,11 +261,17 @@ class _Projection:
                 value[child._here[-1]] = child.opened(value[child._here[-1]])
         return value
 
-    def _field(self, name: str) -> tuple[str, Any, Any]:
-        child = self._children.get(name)
-        if child is None:
-            return name, msgspec.Raw, None
-        return name, Any if child.type is Any else child.type | None, child.absent
+    @cached_property
+    def _is_hashable(self) -> bool:
+        return bool(self.typed) and all(child._is_hashable for child in self._children.values())
+
+    @property
+    def _or_null(self) -> Any:
+        return self.type | None if self._children else self.type
+
+    def _without_nulls(self, values: list[Any]) -> list[Any]:
+        """Null may stand in place of an object or a list."""
+        return [value or self.absent for value in values] if self._here else values
 
 
 def _needs_no_escape(key: str) -> bool:

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from monitor.core.batch import CORRECT, INCORRECT, MAX_EVENT_COUNT, LabelValue
-from monitor.core.columns import Coded, Floats
+from monitor.core.columns import Bools, Coded, Floats
 from monitor.core.errors import OptionNames
 from monitor.core.health import Reason
 from monitor.core.labels import MAX_NAME_LENGTH, as_text
@@ -81,6 +81,28 @@ def distinct(column: Sequence[Any]) -> Coded[Any]:
     example_rows = np.zeros(len(spellings.values), np.int64)
     example_rows[spellings.codes] = np.arange(len(column))
     return Coded(spellings.codes, [column[row] for row in example_rows.tolist()])
+
+
+def column_of(values: Sequence[Any], *, is_unique: bool) -> Column:
+    return Coded(np.arange(len(values)), values) if is_unique else distinct(values)
+
+
+def holds(column: Column, kind: type) -> bool:
+    return kind in set(map(type, column.values))
+
+
+def rows_of(column: Column, kind: type) -> Bools:
+    """Which rows hold a value of this type."""
+    if not holds(column, kind):
+        return np.zeros(len(column), np.bool_)
+    return column.lookup(lambda value: type(value) is kind, np.bool_)
+
+
+def replaced(column: Column, kind: type, placeholder: object) -> Column:
+    """With the placeholder for each value of this type."""
+    if not holds(column, kind):
+        return column
+    return column.map(lambda value: placeholder if type(value) is kind else value)
 
 
 def is_given(value: object) -> bool:
@@ -204,8 +226,14 @@ def read_event_count(path: str | None, value: Any) -> int | Fault:
     return Fault(Reason.BAD_EVENT_COUNT, f'"{path}" is not a whole number in plain digits, from 0 to 10¹²')
 
 
-def read_id(value: Any) -> str:
-    """Empty if there is none. The number 7 is the same id as 7.0 and "7"."""
+def read_ids(column: Column) -> list[str]:
+    """Empty where there is none. The number 7 is the same id as 7.0 and "7"."""
+    values = column.to_list()
+    kinds = set(map(type, values))
+    return values if kinds == {str} else list(map(str if kinds <= {str, int} else _read_id, values))
+
+
+def _read_id(value: Any) -> str:
     if type(value) is float and value.is_integer():
         return str(int(value))
     return str(value) if type(value) in (str, int, float) else ""

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from monitor.config.load import validate_config
 from monitor.core.batch import CORRECT, INCORRECT
-from monitor.sources.decoder import MAX_ITEMS, Decoder
+from monitor.sources.decoder import Decoder
 from monitor.sources.messages import MAX_MESSAGE_BYTES, NO_TIME, Messages
+from monitor.sources.raw_events import MAX_ITEMS
 from monitor.sources.screening import MAX_DEPTH
 
 NOW_MS = 1_800_000_000_000

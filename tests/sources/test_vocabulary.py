@@ -30,12 +30,16 @@ def new_parser():
     return BodyParser(PATHS, unique=[("score",)])
 
 
-@given(st.sampled_from(LABELS), st.lists(st.lists(BODIES, max_size=6), max_size=3))
-def test_a_parser_that_has_learned_the_usual_values_reads_anything_as_a_new_one_does(label, polls):
-    settled, usual = new_parser(), [body(label, "B")] * 3
+@given(
+    st.sampled_from(LABELS),
+    st.sampled_from([{}, {"score": 0.5}]),
+    st.lists(st.lists(BODIES, max_size=6), max_size=3),
+)
+def test_a_parser_that_has_learned_the_usual_values_reads_anything_as_a_new_one_does(label, score, polls):
+    settled, usual = new_parser(), [body(label, "B", **score)] * 3
     for _ in range(3):
         settled.parse(usual)
-    assert settled._usual.is_typed
+    assert settled._usual.typed == set(PATHS) - {tuple(score)}
     for odd in polls:
         assert parsed(settled, usual + odd) == parsed(new_parser(), usual + odd)
 
@@ -45,5 +49,5 @@ def test_one_odd_value_is_forgotten_in_time(monkeypatch):
     parser, is_typed = new_parser(), []
     for label in [0.5, *"AAAA"]:
         parser.parse([body(label, "B")])
-        is_typed.append(parser._usual.is_typed)
+        is_typed.append(("truth",) in parser._usual.typed)
     assert is_typed == [False, False, False, False, True]

@@ -32,7 +32,7 @@ MAX_BATCH_BYTES = 32 * 2**20  # Decompressed.
 MAX_BATCH_RECORDS = 500_000
 MAX_HEADERS_SEARCHED = 1_000
 CHUNK_RECORDS = 40_000
-CHUNK_BYTES = 6 * 2**20  # Decompressed. Only a chunk of one record is larger.
+CHUNK_BYTES = 12 * 2**20  # Decompressed. Only a chunk of one record is larger.
 
 _ENOUGH_BYTES = CHUNK_BYTES - 2**20  # Decompression stops here, so that the last batch usually fits too.
 _MIN_RECORD_BYTES = 7  # One for each field.

@@ -33,7 +33,7 @@ from monitor.sources.kafka.partitions import Assignment, PartitionState, SavedOf
 from monitor.sources.kafka.records import SkippedBatch, Unpacked, Unpacker
 from monitor.sources.messages import Messages, Partition, Source, SourceStatus
 
-FETCH_BYTES = 6 * 2**20  # For all leaders together.
+FETCH_BYTES = 12 * 2**20  # For all leaders together.
 MIN_SHARE_BYTES = 2**20  # For one leader or one partition: Kafka's default limit on a batch.
 BUSY_WAIT_S = 0.2  # While records flow, the broker gathers them for this long, or until it has a share.
 IDLE_WAIT_S = 1.0  # While none do, it waits this long for the first.
