@@ -17,6 +17,7 @@ SET 'execution.checkpointing.interval' = '10 s';
 -- What both input topics have in common.
 CREATE TEMPORARY TABLE messages (
   id STRING,
+  truth STRING,
   horizon_s AS 7 * 86400,  -- EDIT: the same as `join.horizon` in the monitor's configuration.
   record_time TIMESTAMP_LTZ(3) METADATA FROM 'timestamp',
   -- As in the monitor, a time that is missing or far ahead is replaced by the time of arrival.
@@ -40,14 +41,26 @@ CREATE TEMPORARY TABLE predictions (
   `model` STRING,
   version STRING,
   confidence DOUBLE,
-  event_count BIGINT
+  event_count STRING,  -- As a number, one that cannot be read would become null, and count as 1.
+  is_valid AS id IS NOT NULL AND prediction IS NOT NULL
+    AND REGEXP(COALESCE(event_count, '1'), '^[0-9]{1,12}([.]0*)?$')
 ) WITH (
   'topic' = 'predictions'  -- EDIT
 ) LIKE messages;
 
-CREATE TEMPORARY TABLE truths (truth STRING) WITH (
+CREATE TEMPORARY TABLE truths WITH (
   'topic' = 'truths'  -- EDIT
 ) LIKE messages;
+
+-- The JSON format skips what it cannot parse, so both topics are also read as text, to count those messages.
+CREATE TEMPORARY TABLE bodies (body STRING) WITH (
+  'connector' = 'kafka',
+  'topic' = 'predictions;truths',  -- EDIT
+  'properties.bootstrap.servers' = 'kafka:9092',  -- EDIT
+  'properties.isolation.level' = 'read_committed',
+  'scan.startup.mode' = 'earliest-offset',
+  'format' = 'raw'
+);
 
 CREATE TEMPORARY TABLE counts (
   truth STRING,
@@ -81,19 +94,24 @@ CREATE TEMPORARY TABLE ticks (
 
 -- Each model and version predicts an id once. A confidence becomes the middle of the monitor's bin for it.
 CREATE TEMPORARY VIEW first_predictions AS
-SELECT id, prediction, `model`, version, COALESCE(event_count, 1) AS event_count,
+SELECT id, prediction, `model`, version, COALESCE(TRY_CAST(event_count AS BIGINT), 1) AS event_count,
   CASE WHEN confidence BETWEEN 0 AND 1 THEN (LEAST(FLOOR(20 * confidence), 19) + 0.5) / 20 END AS confidence,
   EXTRACT(EPOCH FROM event_time) AS time_s
 FROM (
   SELECT *, ROW_NUMBER() OVER (PARTITION BY id, `model`, version ORDER BY arrival) AS place
-  FROM predictions WHERE id IS NOT NULL AND prediction IS NOT NULL
+  FROM predictions WHERE is_valid
 ) WHERE place = 1;
 
+-- A prediction may bring its own truth. A blank truth is no truth.
 CREATE TEMPORARY VIEW first_truths AS
 SELECT id, truth, horizon_s, EXTRACT(EPOCH FROM event_time) AS time_s
 FROM (
   SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY arrival) AS place
-  FROM truths WHERE id IS NOT NULL AND truth IS NOT NULL
+  FROM (
+    SELECT id, truth, horizon_s, event_time, arrival FROM truths
+    UNION ALL
+    SELECT id, truth, horizon_s, event_time, arrival FROM predictions WHERE is_valid
+  ) WHERE id IS NOT NULL AND TRIM(truth) <> ''
 ) WHERE place = 1;
 
 CREATE TEMPORARY VIEW pairs AS
@@ -120,9 +138,11 @@ SELECT *, PROCTIME() AS arrival FROM (
   SELECT CAST(NULL AS STRING), CAST(NULL AS STRING), CAST(NULL AS STRING), CAST(NULL AS STRING),
     CAST(NULL AS DOUBLE), CAST(NULL AS BIGINT), 1, UNIX_TIMESTAMP()
   FROM (
-    SELECT id FROM predictions WHERE id IS NULL OR prediction IS NULL
+    SELECT id FROM predictions WHERE NOT is_valid
     UNION ALL
     SELECT id FROM truths WHERE id IS NULL
+    UNION ALL
+    SELECT body FROM bodies WHERE body IS NOT NULL AND body IS NOT JSON OBJECT
   )
 );
 

@@ -2,11 +2,13 @@
 
 import json
 import time
-from itertools import count
+from contextlib import closing
+from itertools import count, takewhile
 from pathlib import Path
 from random import Random
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 
 from tests.servers import wait_until
 from tests.servers.flink import SLOTS, Flink, TaskManager
@@ -14,6 +16,19 @@ from tests.servers.flink import SLOTS, Flink, TaskManager
 JOB = Path(__file__).parents[2] / "deploy/flink/join.sql"
 HORIZON_MS = 1_800_000
 COUNTS = "classifier_confusion", "classifier_predictions_total", "classifier_outcomes_total"
+UNUSABLE = [
+    b"{",
+    b"\0\0\0\0\1\xff",
+    {"id": "x", "predicted": "A"},
+    {"id": "negative", "prediction": "A", "version": "v1", "event_count": -3},
+    {"id": "text", "prediction": "A", "version": "v1", "event_count": "x"},
+]
+ODD_PREDICTIONS = [
+    {"id": "whole", "prediction": "A", "version": "v1", "truth": "B", "event_count": 1.0},
+    {"id": "blank", "prediction": "A", "version": "v1"},
+]
+NAN_TRUTH = b'{"id": "alone", "truth": "A", "score": NaN}'  # Flink cannot parse it, and must say so.
+ODD_TRUTHS = [NAN_TRUTH, {"id": "blank", "truth": " "}, {"id": "blank", "truth": "B"}]
 
 
 class Traffic:
@@ -61,9 +76,20 @@ def series(monitor, *names):
     }
 
 
+def counts_without_prediction(kafka, topic):
+    """The `event_count` of each such message that has been committed. Progress reports have 0."""
+    settings = {"group.id": topic, "auto.offset.reset": "earliest", "enable.partition.eof": True}
+    with closing(Consumer({"bootstrap.servers": kafka.address, **settings})) as consumer:
+        consumer.assign([TopicPartition(topic, 0)])
+        messages = takewhile(lambda each: not each.error(), iter(lambda: consumer.poll(60), None))
+        bodies = [json.loads(each.value()) for each in messages]
+    return [each["event_count"] for each in bodies if "prediction" not in each and each["event_count"]]
+
+
 def script(kafka, topics):
     """With the lines that a user edits edited, and with quicker checkpoints."""
     text = JOB.read_text().replace("kafka:9092", kafka.address).replace("7 * 86400", str(HORIZON_MS // 1000))
+    text = text.replace("predictions;truths", "{predictions};{truths}".format(**topics))
     for name, topic in topics.items():
         text = text.replace(f"'topic' = '{name}'", f"'topic' = '{topic}'")
     return text.replace("interval' = '10 s'", "interval' = '3 s'").replace("'15 s'", "'8 s'")
@@ -76,7 +102,8 @@ def test_through_a_restart_from_a_checkpoint_it_gives_the_figures_of_one_process
     traffic.predict(range(now_ms - 6 * 3_600_000, now_ms - 3_600_000, 1000))
     traffic.predict(range(now_ms - 3_600_000, now_ms, 1000), failing=("v2", "C"))
     traffic.send_until(now_ms)
-    kafka.produce(traffic.topics["predictions"], [{"id": "x", "predicted": "A"}, b"{"])
+    kafka.produce(traffic.topics["predictions"], [*UNUSABLE, *ODD_PREDICTIONS])
+    kafka.produce(traffic.topics["truths"], ODD_TRUTHS)
     config = {
         "source": {"kafka": {"brokers": kafka.address, "topics": list(traffic.topics.values())}},
         "fields": {"confidence": "confidence"},
@@ -128,4 +155,6 @@ def test_through_a_restart_from_a_checkpoint_it_gives_the_figures_of_one_process
     assert alerts == series(single, "classifier_alert", "classifier_alert_firings_total")
     assert pooled.value("classifier_alert", alert="ClassRecallDrop", class_="C")
     assert pooled.value("recall_monitor_source_up") == 1
-    assert pooled.value("recall_monitor_messages_total", reason="missing_prediction") == 1
+    unusable = counts_without_prediction(kafka, counts)
+    assert sum(unusable) == len([*UNUSABLE, NAN_TRUTH])
+    assert pooled.value("recall_monitor_messages_total", reason="missing_prediction") == len(unusable)
