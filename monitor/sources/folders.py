@@ -28,7 +28,7 @@ from monitor.core.columns import Coded
 from monitor.core.errors import InputError
 from monitor.sources.lines import FinishedFile, open_bytes
 from monitor.sources.messages import Messages
-from monitor.sources.tables.files import matching_files
+from monitor.sources.tables.files import DATA_NAME, matching_files
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,6 @@ _SETTLED_WITHOUT_NEWLINE_S = 10.0
 _LONGEST_WRITING_S = 600.0
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|parquet|pq)(\.gz)?$", re.IGNORECASE)
-_LINES_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _BINARY_NAME = re.compile(r"\.(gz|parquet|pq)$", re.IGNORECASE)
 
 Positions = dict[str, Mapping[str, Any]]  # By absolute path.
@@ -271,9 +270,7 @@ def _matches(path: Path) -> list[Path]:
     if (found := matching_files(path)) is None:
         path.stat()  # Raises if it is missing.
         return [path]
-    if not path.is_dir():
-        return found
-    return [file for file in found if _TABLE_NAME.search(file.name) or _LINES_NAME.search(file.name)]
+    return [file for file in found if DATA_NAME.search(file.name)] if path.is_dir() else found
 
 
 def _can_grow(path: Path) -> bool:

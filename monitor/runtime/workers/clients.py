@@ -149,14 +149,11 @@ class Cluster:
         connection.start(task, results.append, wait_s=wait_s)
         while not results:
             self._loop.wait(0.2)
-            if error := connection.collect():
-                self._updater.request_update()
-                raise RequestFailed(problems.explain(error, broker, self._loop.settings))
             # While the worker is stopping, a request gets one second in all, so that a commit can still end.
             timeout_s = 1.0 - wait_s if self.stop.is_set() else _REQUEST_TIMEOUT_S
-            if connection.is_busy and connection.silent_s > timeout_s:
-                connection.close()
-                raise RequestFailed(problems.explain_silence(broker))
+            if problem := problems.failure_of(connection, self._loop.settings, timeout_s):
+                self._updater.request_update()
+                raise RequestFailed(problem)
         return results[0]
 
 

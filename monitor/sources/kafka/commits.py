@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from monitor.sources.kafka import client, problems
+from monitor.sources.kafka import client
 from monitor.sources.kafka.client import Address, BrokerConnection, EventLoop
+from monitor.sources.kafka.problems import explain_group_code, failure_of
 from monitor.sources.messages import Partition
 
 log = logging.getLogger(__name__)
@@ -38,11 +39,8 @@ class OffsetCommitter:
         self._wanted = offsets
 
     def step(self, interval_s: float = INTERVAL_S) -> None:
-        if connection := self._connection:
-            if error := connection.collect():
-                self._fail(problems.explain(error, connection.address, self._loop.settings))
-            elif connection.silent_s > TIMEOUT_S:
-                self._fail(problems.explain_silence(connection.address))
+        if self._connection and (problem := failure_of(self._connection, self._loop.settings, TIMEOUT_S)):
+            self._fail(problem)
         wait_s = REPEAT_S if self._wanted == self._committed else interval_s
         is_busy = self._connection and self._connection.is_busy
         if self._wanted and not is_busy and time.monotonic() >= self._tried_at + wait_s:
@@ -70,7 +68,7 @@ class OffsetCommitter:
     def _on_coordinator(self, result: tuple[int, Address]) -> None:
         error_code, coordinator = result
         if error_code:
-            self._fail(problems.explain_group_code(error_code))
+            self._fail(explain_group_code(error_code))
         else:
             self._disconnect()
             self._connection, self._is_coordinator = BrokerConnection(self._loop, coordinator), True
@@ -78,7 +76,7 @@ class OffsetCommitter:
 
     def _on_commit(self, offsets: Mapping[Partition, int], error_code: int) -> None:
         if error_code:
-            self._fail(problems.explain_group_code(error_code))
+            self._fail(explain_group_code(error_code))
             return
         if self._problem:
             log.info('offsets are committed to group "%s" again', self._group)

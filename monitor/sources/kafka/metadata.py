@@ -57,12 +57,8 @@ class MetadataUpdater:
         self._due_at = min(self._due_at, self._sent_at + RETRY_BACKOFF_S)
 
     def step(self) -> None:
-        connection = self._connections[self.broker]
-        if error := connection.collect():
-            self._on_failure(problems.explain(error, connection.address, self._loop.settings))
-        elif connection.silent_s > SILENCE_S:
-            connection.close()
-            self._on_failure(problems.explain_silence(connection.address))
+        if problem := problems.failure_of(self._connections[self.broker], self._loop.settings, SILENCE_S):
+            self._on_failure(problem)
         connection = self._connections[self.broker]
         if not connection.is_busy and time.monotonic() >= self._due_at:
             self._sent_at = time.monotonic()

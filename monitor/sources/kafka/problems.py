@@ -12,13 +12,23 @@ from monitor.core.errors import ConfigError
 from monitor.core.text import printable
 
 if TYPE_CHECKING:
-    from monitor.sources.kafka.client import Address
+    from monitor.sources.kafka.client import Address, BrokerConnection
 
 _UNKNOWN_TOPIC_ID = 100
 
 
 class ClosedByBroker(errors.KafkaConnectionError):  # type: ignore[misc]
     pass
+
+
+def failure_of(connection: "BrokerConnection", settings: KafkaSettings, timeout_s: float) -> str | None:
+    """Collects the connection's result. If its request has failed or timed out, disconnects and says why."""
+    if error := connection.collect():
+        return explain(error, connection.address, settings)
+    if connection.is_busy and connection.silent_s > timeout_s:
+        connection.close()
+        return explain_silence(connection.address)
+    return None
 
 
 def explain(error: Exception, broker: "Address", settings: KafkaSettings) -> str:
