@@ -11,6 +11,8 @@ SET 'table.exec.state.ttl' = '8 d';
 SET 'table.exec.source.idle-timeout' = '15 s';
 SET 'state.backend.type' = 'rocksdb';
 SET 'execution.checkpointing.incremental' = 'true';
+-- A job that starts without its checkpoint counts everything twice, so keep it after a cancel or a failure.
+SET 'execution.checkpointing.externalized-checkpoint-retention' = 'RETAIN_ON_CANCELLATION';
 -- Counts are committed at each checkpoint, and `run` takes a minute without any for an outage.
 SET 'execution.checkpointing.interval' = '10 s';
 

@@ -144,6 +144,10 @@ def test_through_a_restart_from_a_checkpoint_it_gives_the_figures_of_one_process
     )
 
     assert flink.ask(f"{job}/checkpoints")["counts"]["restored"] >= 1
+    assert flink.ask(f"{job}/checkpoints/config")["externalization"] == {
+        "enabled": True,
+        "delete_on_cancellation": False,
+    }
     vertices = flink.ask(job)["vertices"]
     stateful = [each for each in vertices if each["name"].startswith(("Join", "Deduplicate"))]
     assert [each["parallelism"] for each in stateful] == [SLOTS] * 3

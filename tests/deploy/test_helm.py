@@ -1,6 +1,7 @@
 import json
 import ssl
 import time
+import tomllib
 from itertools import islice
 from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 
@@ -250,3 +251,8 @@ models:
         return [float(line.split()[-1]) for line in lines if all(part in line for part in wanted)]
 
     wait_until(lambda: misses() == [50], timeout_s=120)
+
+
+def test_the_chart_asks_for_the_image_of_this_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["version"]
