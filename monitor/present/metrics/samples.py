@@ -5,7 +5,7 @@ grows as classes x versions x segments, so it has a budget, and the summary says
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import compress, product
@@ -261,7 +261,7 @@ def _version_scores(
         values[series.COST] = scores.cost_per_event(settings.costs)
     for metric, value in values.items():
         yield _score_vector(metric, value, labels, classes)
-    yield _confusion(series.CONFUSION, scores.counts, labels)
+    yield from _confusion(series.CONFUSION, scores.counts, labels)
     if settings.groups:
         yield from _groups(scores.rolled_up(settings.groups), labels)
 
@@ -275,9 +275,8 @@ def _segment(
             values[series.COST] = scores.cost_per_event(settings.costs)
         for metric, value in values.items():
             yield _score_vector(series.of_segment(metric), value, here, classes)
-        yield _largest_errors(
-            series.of_segment(series.CONFUSION), scores.counts, LARGEST_SEGMENT_ERRORS, here
-        )
+        errors = scores.counts.largest_errors(LARGEST_SEGMENT_ERRORS)
+        yield _cells(series.of_segment(series.CONFUSION), errors, here)
     for metric, value in _recent(segment).items():
         yield Vector(series.of_segment(metric), value, labels.plus(window=RECENT_WINDOW), classes)
 
@@ -286,7 +285,7 @@ def _groups(scores: Scores, labels: Labels) -> Iterator[Vector]:
     groups = LabelRows.along("class", scores.counts.labels)
     for metric, value in _main_scores(scores).items():
         yield _score_vector(series.of_group(metric), value, labels, groups)
-    yield _confusion(series.of_group(series.CONFUSION), scores.counts, labels)
+    yield from _confusion(series.of_group(series.CONFUSION), scores.counts, labels)
 
 
 def _main_scores(scores: Scores) -> dict[Metric, ArrayLike]:
@@ -308,23 +307,29 @@ def _score_vector(metric: Metric, value: ArrayLike, labels: Labels, classes: Lab
     return Vector(metric, value, labels)
 
 
-def _confusion(metric: Metric, counts: Counts, labels: Labels) -> Vector:
-    if len(counts.labels) > MAX_FULL_MATRIX_CLASSES:
-        return _largest_errors(metric, counts, LARGEST_ERRORS, labels)
-    # Zeros keep a matrix panel square. Label sets have no cells between two labels, only hits and misses.
-    names = counts.labels
-    cells = dict.fromkeys(zip(names, names, strict=True) if counts.multi_label else product(names, names), 0)
-    for truth, prediction, events in zip(*(column.tolist() for column in counts.confusion()), strict=True):
-        cells[counts.name(truth), counts.name(prediction)] = events
-    return _cells(metric, cells, labels)
+def _confusion(metric: Metric, counts: Counts, labels: Labels) -> Iterator[Vector]:
+    size = len(counts.labels)
+    if size > MAX_FULL_MATRIX_CLASSES:
+        yield _cells(metric, counts.largest_errors(LARGEST_ERRORS), labels)
+        return
+    truth, prediction, events = counts.confusion()
+    is_declared = (truth < size) & (prediction < size)
+    matrix = np.zeros((size, size), events.dtype)  # Zeros keep a matrix panel square.
+    matrix[truth[is_declared], prediction[is_declared]] = events[is_declared]
+    values = matrix.diagonal() if counts.multi_label else matrix.ravel()
+    yield Vector(metric, values, labels, _matrix_rows(counts.labels, counts.multi_label))
+    others = zip(*(column[~is_declared].tolist() for column in (truth, prediction, events)), strict=True)
+    yield _cells(metric, [(counts.name(row), counts.name(column), n) for row, column, n in others], labels)
 
 
-def _largest_errors(metric: Metric, counts: Counts, limit: int, labels: Labels) -> Vector:
-    return _cells(metric, {(truth, other): n for truth, other, n in counts.largest_errors(limit)}, labels)
+def _cells(metric: Metric, cells: Sequence[tuple[str, str, int]], labels: Labels) -> Vector:
+    return Vector(metric, [cell[2] for cell in cells], labels, _cell_rows(tuple(cell[:2] for cell in cells)))
 
 
-def _cells(metric: Metric, cells: Mapping[tuple[str, str], int], labels: Labels) -> Vector:
-    return Vector(metric, list(cells.values()), labels, _cell_rows(tuple(cells)))
+@lru_cache(maxsize=64)
+def _matrix_rows(names: tuple[str, ...], multi_label: bool) -> LabelRows:
+    """Label sets have no cells between two labels, only hits and misses."""
+    return _cell_rows(tuple(zip(names, names, strict=True) if multi_label else product(names, names)))
 
 
 @lru_cache(maxsize=64)

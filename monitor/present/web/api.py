@@ -26,7 +26,7 @@ def misses_json(snapshot: Snapshot, query: Mapping[str, str], *, with_ids: bool)
     model, name = _model(snapshot, query), query.get("class", "")
     if name not in model.settings.labels:
         raise RequestError(HTTPStatus.NOT_FOUND, "give one of the model's labels as `class`")
-    misses, describe = reversed(model.latest_misses.of(name)), snapshot.describe_position
+    misses, describe = reversed(model.latest_misses.get(name, ())), snapshot.describe_position
     return {"misses": [incidents.miss_as_json(each, describe, with_ids=with_ids) for each in misses]}
 
 

@@ -1,4 +1,4 @@
-"""A consumer group member and a transactional producer. docs/scaling.md says why they are not kafka-python's.
+"""A consumer group member and a transactional producer. docs/architecture.md says why they are our own.
 
 A worker has one answer to every `RequestFailed`: it drops what it has not committed, and starts again from
 the group's offsets. So a request is retried here only while its coordinator is loading or busy.

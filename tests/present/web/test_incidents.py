@@ -83,7 +83,7 @@ def test_a_firing_alert_says_where_the_fall_is_and_leads_to_its_misses(snapshot,
     expect(page.locator(".alert .where")).to_have_text("The fall is general, and in no one segment.")
     page.get_by_role("link", name="See the misses").click()
     expect(page.locator("#latest-misses tbody th").first).to_have_text(
-        snapshot.models[0].latest_misses.of("C")[-1].id
+        snapshot.models[0].latest_misses.get("C", ())[-1].id
     )
 
 
@@ -92,7 +92,7 @@ def test_ids_are_left_out_behind_a_proxy_without_a_token(path, snapshot, start_s
     (model,) = snapshot.models
     ids = [
         miss.id.encode()
-        for misses in (model.latest_misses.of("C"), *(i.misses for i in model.incidents))
+        for misses in (model.latest_misses.get("C", ()), *(i.misses for i in model.incidents))
         for miss in misses
     ]
     proxied = {"allowed_hosts": ["monitor.example.com"]}
