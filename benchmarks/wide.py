@@ -3,10 +3,15 @@
 import argparse
 import json
 import tempfile
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message_factory import GetMessages
 
 from benchmarks.kafka.events import CLASSES, MODEL, encoded, events, labels, times_ms
 from benchmarks.measuring import ROUNDS, catch_up, print_header, print_row, total_in
@@ -16,6 +21,15 @@ from tests.sources.registry.mock import MockRegistry, avro, prefix, record
 AVRO = record(
     **dict.fromkeys(["id", "model", "version", "truth", "prediction"], "string"), confidence="double"
 )
+PROTOBUF = FileDescriptorProto(name="event.proto", syntax="proto3")
+PROTOBUF.message_type.add(
+    name="Event",
+    field=[
+        {"name": each["name"], "number": number, "type": f"TYPE_{each['type'].upper()}"}
+        for number, each in enumerate(AVRO["fields"], 1)
+    ],
+)
+ProtobufEvent = GetMessages([PROTOBUF])["Event"]
 SCORES = {label: [0.81 if other == label else 0.01 for other in labels()] for label in labels()}
 UNUSED = {"text": "lorem ipsum " * 100, "features": {f"feature_{n}": n / 7 for n in range(22)}}
 
@@ -76,6 +90,7 @@ CASES = {
     "score vectors": Case(
         _with(prediction=lambda row, event, _: SCORES[event["prediction"]]), model={"decision": "argmax"}
     ),
+    "confidences": Case(config={"fields": {"confidence": "confidence"}}),
     "ISO times": Case(
         _with(at=lambda row, event, time_ms: datetime.fromtimestamp(time_ms / 1000, UTC).isoformat()),
         config={"fields": {"time": "at"}},
@@ -83,6 +98,10 @@ CASES = {
     "1% bad": Case(lambda row, event, _: event if row % 100 else b'{"truth": ', scored_share=0.99),
     "100% bad": Case(lambda row, event, _: json.dumps(event).encode()[:-2], scored_share=0),
     "Avro": Case(lambda row, event, _: prefix(1) + avro(AVRO, event), config={"schema_registry": {}}),
+    "Protobuf": Case(
+        lambda row, event, _: prefix(2) + b"\0" + ProtobufEvent(**event).SerializeToString(),
+        config={"schema_registry": {}},
+    ),
     "join": Case(_half, config={"join": {"horizon": "7d"}}, scored_share=0.5),
     "`run --file`": Case(is_file=True),
 }
@@ -127,6 +146,8 @@ def main():
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Kafka(folder) as kafka, MockRegistry() as registry:
         registry.add(1, AVRO)
+        schema = {"schemaType": "PROTOBUF", "schema": b64encode(PROTOBUF.SerializeToString()).decode()}
+        registry.add_protobuf(2, uuid4(), "events-value", 1, schema)
         print_header("case", "messages per CPU-second", "cost against plain", "peak MB", "slowest scrape, s")
         each_s = {}
         for name, case in CASES.items():

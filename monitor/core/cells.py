@@ -105,10 +105,13 @@ class Cells:
         shift = Coded.of_integers(self.stream).lookup(lambda stream: moves.get(stream, stream) - stream)
         return Cells.of(self.keys + (shift << _STREAM_SHIFT), self.counts)
 
+    def of_streams(self, streams: range) -> "Cells":
+        start, end = self.keys.searchsorted((streams.start << _STREAM_SHIFT, streams.stop << _STREAM_SHIFT))
+        return Cells(self.table[:, start:end])
+
     def of_stream(self, stream: int) -> "Cells":
         """One stream's cells, renumbered as stream 0."""
-        start, end = self.keys.searchsorted([stream << _STREAM_SHIFT, (stream + 1) << _STREAM_SHIFT])
-        table = self.table[:, start:end].copy()
+        table = self.of_streams(range(stream, stream + 1)).table.copy()
         table[0] -= stream << _STREAM_SHIFT
         return Cells(table)
 

@@ -38,8 +38,8 @@ class Coded(Generic[T]):
     @staticmethod
     def of_integers(column: Ints) -> "Coded[int]":
         """Compact, with the values ascending."""
-        lowest = int(column.min(initial=0))
-        if int(column.max(initial=0)) - lowest > 4 * len(column):
+        lowest, highest = (int(column.min()), int(column.max())) if len(column) else (0, 0)
+        if highest - lowest > 4 * len(column):
             values, codes = np.unique(column, return_inverse=True)
             return Coded(codes, values.tolist())
         codes = column - lowest if lowest else column
@@ -139,7 +139,12 @@ class Table:
     def __getitem__(self, rows: Rows) -> Self:
         if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
             rows = rows.nonzero()[0]  # Indexing by a mask would do this again for each column.
-        return type(self)(**{name: _select(field, rows) for name, field in vars(self).items()})
+        return self.split([rows])[0]
+
+    def split(self, selections: Sequence[Ints | slice]) -> list[Self]:
+        """A table for each selection. It goes column by column, so that each is read from memory once."""
+        parts = ([_select(field, rows) for rows in selections] for field in vars(self).values())
+        return [type(self)(*each) for each in zip(*parts, strict=True)]
 
 
 def _concatenate(fields: Sequence[Any]) -> Any:
@@ -151,7 +156,7 @@ def _concatenate(fields: Sequence[Any]) -> Any:
     return None if first is None else np.concatenate(fields)
 
 
-def _select(field: Any, rows: Rows) -> Any:
+def _select(field: Any, rows: Ints | slice) -> Any:
     if isinstance(field, dict):
         return {name: column[rows] for name, column in field.items()}
     return None if field is None else field[rows]

@@ -5,6 +5,7 @@ pack a row's keys into one integer where they fit, since NumPy sorts values seve
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -60,40 +61,39 @@ def sum_runs(sorted_keys: Ints, weights: Ints) -> tuple[Ints, Ints]:
 class Groups:
     """The rows that agree in all `columns`. Groups are in lexical order, and the sort is stable.
 
-    `order` lists the rows group by group, and `starts` says where in it each group begins. With `within`,
-    the rows of a group are in order of that column.
+    `order` lists the rows group by group, and `starts` says where in it each group begins.
     """
 
-    def __init__(self, *columns: Ints, within: Ints | None = None) -> None:
-        if within is None or (within[1:] >= within[:-1]).all():
-            self.order, self.starts = _stable_order(columns)
-        else:
-            first = np.argsort(within, kind="stable")
-            order, self.starts = _stable_order([column.take(first) for column in columns])
-            self.order = first.take(order)
+    def __init__(self, *columns: Ints) -> None:
+        self.order, self.starts = _stable_order(columns)
         self.first_rows: Ints = self.order.take(self.starts)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def sum(self, column: Ints) -> Ints:
-        return self._reduce(np.add, column)
+        sums = np.zeros(len(self), np.result_type(column, np.int64))
+        np.add.at(sums, self._numbers, column)
+        return sums
 
     def max(self, column: Ints) -> Ints:
-        return self._reduce(np.maximum, column)
+        largest = column.take(self.first_rows)
+        np.maximum.at(largest, self._numbers, column)
+        return largest
 
     def sizes(self) -> Ints:
         return np.diff(self.starts, append=len(self.order))
 
     def of_rows(self) -> Ints:
         """The number of each row's group."""
-        numbers = np.empty(len(self.order), np.int64)
-        numbers[self.order] = np.repeat(np.arange(len(self)), self.sizes())
-        return numbers
+        return self._numbers
 
-    def _reduce(self, operation: np.ufunc, column: Ints) -> Ints:
-        ordered = column.take(self.order)
-        return ordered if len(self) == len(ordered) else operation.reduceat(ordered, self.starts)
+    @cached_property
+    def _numbers(self) -> Ints:
+        numbers, begins = np.empty(len(self.order), np.int64), np.zeros(len(self.order), np.int64)
+        begins[self.starts[1:]] = 1
+        numbers[self.order] = begins.cumsum()
+        return numbers
 
 
 class _Packing:

@@ -13,20 +13,20 @@ what is added, snapshots share the parts, and a save writes only the new ones.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain, groupby, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
-from monitor.core.cells import NO_CELLS, CellRows, Cells, cell_keys
-from monitor.core.columns import Bools, Ints, run_starts
+from monitor.core.cells import NO_CELLS, CellRows, Cells
+from monitor.core.columns import Bools, Coded, Ints, run_starts
 from monitor.core.grouping import sum_by, totals
 
 SLOTS = 60
 RECENT_WINDOW = "last_100"
 _EXAMPLES = 100
 _KEPT_EXAMPLES = 120  # The spare ones move up when a corrected truth takes an example away.
+_STREAMS_A_BLOCK = 256
 _SMALL_PART = 512  # Merging this few rows costs no more than keeping them apart.
 
 Time = TypeVar("Time", int, Ints)
@@ -45,41 +45,64 @@ def with_part(
     return (*parts[:kept], new if kept == len(parts) else merge([*parts[kept:], new]))
 
 
-class RunningSum:
-    """Caches a window's total, and updates it by the few parts that have changed since.
+def _block_of(stream: int) -> range:
+    """The streams that are added up together. A scrape of a wide model reads only a few of its blocks."""
+    start = stream - stream % _STREAMS_A_BLOCK
+    return range(start, start + _STREAMS_A_BLOCK)
 
-    Any thread may call it: the cache is replaced whole, and a stale one only costs time.
+
+class RunningSums:
+    """Caches a window's total for each block of streams, and updates it by the parts that have changed since.
+
+    Any thread may call it: an entry is replaced whole, and a stale one only costs time.
     """
 
     def __init__(self) -> None:
-        self._last: tuple[frozenset[Cells], Cells] = frozenset(), NO_CELLS
+        self._last: dict[range, tuple[frozenset[Cells], Cells]] = {}
 
-    def of(self, parts: Iterable[Cells]) -> Cells:
-        wanted, (held, total) = frozenset(parts), self._last
-        if len(total) + sum(map(len, wanted ^ held)) < sum(map(len, wanted)):
-            total = Cells.total([total, *(wanted - held), *(-part for part in held - wanted)])
-        else:
-            total = Cells.total(wanted)
-        self._last = wanted, total
+    def of(self, parts: frozenset[Cells], block: range) -> Cells:
+        held, total = self._last.get(block, (frozenset(), NO_CELLS))
+        if _size(parts ^ held) >= _size(parts & held):
+            held, total = frozenset(), NO_CELLS
+        added = [part.of_streams(block) for part in parts - held]
+        total = Cells.total([total, *added, *(-part.of_streams(block) for part in held - parts)])
+        self._last[block] = parts, total
         return total
+
+    def drop_stale(self, parts: Iterable[Cells]) -> None:
+        """A block that is no longer read would otherwise hold on to old parts."""
+        present = set(parts)
+        self._last = {block: last for block, last in self._last.copy().items() if present & last[0]}
+
+
+def _size(parts: Iterable[Cells]) -> int:
+    return sum(map(len, parts))
 
 
 @dataclass(frozen=True, slots=True)
 class WindowView:
     slots: Mapping[int, Parts]  # By start time in ms, ascending.
-    running_sum: RunningSum
     start_ms: int
     slot_ms: float
+    _running_sums: RunningSums
+    _totals: dict[range, Cells] = field(default_factory=dict)
 
     def total(self) -> Cells:
-        return self.running_sum.of(chain.from_iterable(self.slots.values())).positive()
+        return self._running_sums.of(frozenset(chain(*self.slots.values())), range(2**23 - 1)).positive()
+
+    def of_stream(self, stream: int) -> Cells:
+        """Its total over the window, as in `Cells.of_stream`."""
+        if (block := _block_of(stream)) not in self._totals:
+            parts = frozenset(chain(*self.slots.values()))
+            self._totals[block] = self._running_sums.of(parts, block).positive()
+        return self._totals[block].of_stream(stream)
 
 
 @dataclass(slots=True)
 class Window:
     length_s: int
     slots: dict[int, Parts] = field(default_factory=dict)
-    _running_sum: RunningSum = field(default_factory=RunningSum)
+    _running_sums: RunningSums = field(default_factory=RunningSums)
     _expired_at_slot: int | None = None
 
     def slot_of(self, time_ms: Time) -> Time:
@@ -126,6 +149,7 @@ class Window:
                 for slot, parts in self.slots.items()
                 if slot > current - SLOTS
             }
+            self._running_sums.drop_stale(chain(*self.slots.values()))
 
     def cap_times(self, time_ms: int) -> None:
         """Moves what is later than this time to it."""
@@ -137,7 +161,7 @@ class Window:
         current = self.slot_of(now_ms)
         inside = sorted(slot for slot in self.slots if current - SLOTS < slot <= current)
         slots = {self.start_ms(slot): self.slots[slot] for slot in inside}
-        return WindowView(slots, self._running_sum, self.oldest_ms(now_ms), 1000 * self.length_s / SLOTS)
+        return WindowView(slots, self.oldest_ms(now_ms), 1000 * self.length_s / SLOTS, self._running_sums)
 
     def change(self, change: Callable[[Cells], Cells]) -> None:
         self.slots = {slot: tuple(map(change, parts)) for slot, parts in self.slots.items()}
@@ -180,7 +204,7 @@ class Windows(dict[str, Window]):
             first = max(window.slot_of(first_ms) + 1, window.slot_of(now_ms) - SLOTS + 1)
             starts_ms.update(map(window.start_ms, range(first, window.slot_of(min(last_ms, now_ms)) + 1)))
             if ahead_ms is not None:
-                starts_ms.update(window.start_ms(np.unique(window.slot_of(ahead_ms))).tolist())
+                starts_ms.update(map(window.start_ms, Coded.of_integers(window.slot_of(ahead_ms)).values))
         later_ms = sorted(start_ms for start_ms in starts_ms if start_ms > first_ms)
         return np.array(later_ms, np.int64).searchsorted(time_ms, "right"), [first_ms, *later_ms]
 
@@ -232,6 +256,10 @@ class Examples:
     def where(self, keep: Bools) -> "Examples":
         return self if keep.all() else Examples(self.table.compress(keep, axis=1))
 
+    def of_streams(self, streams: range) -> "Examples":
+        start, end = self.table[0].searchsorted((streams.start, streams.stop))
+        return Examples(self.table[:, start:end])
+
     def newest(self, examples: int) -> "Examples":
         """Keeps each second whose class has fewer than `examples` in later seconds."""
         stream, label, moment, counts = self.table
@@ -249,6 +277,7 @@ class Recent:
     """The window `last_100` of every stream. It never changes, like `Cells`."""
 
     parts: tuple[Examples, ...] = ()
+    _totals: dict[range, Examples] = field(default_factory=dict)  # By block of streams.
 
     def plus(self, rows: CellRows) -> "Recent":
         """Every row is an example of a class."""
@@ -273,29 +302,22 @@ class Recent:
         return Recent(tuple(Examples.of(stream, moved[label], *rest) for stream, label, *rest in kept))
 
     def hits_and_support(self, stream: int, classes: int) -> tuple[Ints, Ints]:
-        cells = self._cells.of_stream(stream)
-        label = cells.truth
-        return totals(label, cells.counts * cells.prediction, classes), totals(label, cells.counts, classes)
+        _, label, moment, counts = self._of_stream(stream).table
+        return totals(label, counts * (moment & 1), classes), totals(label, counts, classes)
 
     def first_ms(self, stream: int, classes: int) -> Ints:
         """Where the window begins, for each class. That is 0 until it has all its examples."""
-        streams = self._examples[0]
-        _, label, moment, counts = self._examples[:, slice(*streams.searchsorted([stream, stream + 1]))]
+        _, label, moment, counts = self._of_stream(stream).table
         first_ms, starts = np.zeros(classes, np.int64), run_starts(label)
         first_ms[label[starts]] = moment[starts] // 2 * 1000
         return first_ms * (totals(label, counts, classes) >= _EXAMPLES)
 
-    @cached_property
-    def _examples(self) -> Ints:
-        whole = self.parts[0] if len(self.parts) == 1 else Examples.total([_NO_EXAMPLES, *self.parts])
-        return whole.where(whole.table[3] > 0).newest(_EXAMPLES).table
-
-    @cached_property
-    def _cells(self) -> Cells:
-        """With 1 in place of the prediction for hits, and 0 for misses."""
-        stream, label, moment, counts = self._examples
-        (stream, label, is_hit), counts = sum_by([stream, label, moment & 1], counts)
-        return Cells(np.array([cell_keys(stream, label, is_hit), counts]))
+    def _of_stream(self, stream: int) -> Examples:
+        if (block := _block_of(stream)) not in self._totals:
+            parts = [part.of_streams(block) for part in self.parts]
+            whole = parts[0] if len(parts) == 1 else Examples.total([_NO_EXAMPLES, *parts])
+            self._totals[block] = whole.where(whole.table[3] > 0).newest(_EXAMPLES)
+        return self._totals[block].of_streams(range(stream, stream + 1))
 
 
 def _at_run_end(values: Ints, keys: Ints) -> Ints:

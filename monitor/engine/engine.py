@@ -43,8 +43,9 @@ class Engine:
             return
         names = batch.model.compact()
         self._admit(names.values)
-        for model, rows in names.map(lambda name: self._models.get(name) or self._models[OVERFLOW]).groups():
-            model.add(batch if isinstance(rows, slice) else batch[rows], now_ms)
+        rows_of = dict(names.map(lambda name: self._models.get(name) or self._models[OVERFLOW]).groups())
+        for model, own in zip(rows_of, batch.split(list(rows_of.values())), strict=True):
+            model.add(own, now_ms)
 
     def advance(self, watermark_ms: int, now_ms: int, *, catching_up: bool = False) -> list[Alert]:
         """Lets time pass, and gives the alerts that fired or resolved."""

@@ -27,13 +27,13 @@ def test_sums_are_exact_however_wide_the_keys_and_weights(data, width, weights):
 def test_groups_are_those_of_a_stable_sort(rows, span):
     random = np.random.default_rng(rows)
     a, b = (random.choice(random.integers(-span // 2, span // 2 + span % 2, 6), rows) for _ in "ab")
-    within = random.integers(0, 9, rows)
-    groups = Groups(a, b, within=within)
+    values = random.integers(0, 9, rows)
+    groups = Groups(a, b)
     keys = list(zip(a.tolist(), b.tolist(), strict=True))
     distinct = sorted(set(keys))
-    assert groups.order.tolist() == sorted(range(rows), key=lambda row: (keys[row], within[row]))
+    assert groups.order.tolist() == sorted(range(rows), key=keys.__getitem__)
     assert [keys[row] for row in groups.first_rows] == distinct
     assert [distinct[number] for number in groups.of_rows()] == keys
-    members = [within[groups.of_rows() == number] for number in range(len(groups))]
-    assert groups.sum(within).tolist() == list(map(sum, members))
-    assert groups.max(within).tolist() == list(map(max, members))
+    members = [values[groups.of_rows() == number] for number in range(len(groups))]
+    assert groups.sum(values).tolist() == list(map(sum, members))
+    assert groups.max(values).tolist() == list(map(max, members))
