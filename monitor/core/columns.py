@@ -141,7 +141,7 @@ class Table:
             rows = rows.nonzero()[0]  # Indexing by a mask would do this again for each column.
         return self.split([rows])[0]
 
-    def split(self, selections: Sequence[Ints | slice]) -> list[Self]:
+    def split(self, selections: Sequence[Rows]) -> list[Self]:
         """A table for each selection. It goes column by column, so that each is read from memory once."""
         parts = ([_select(field, rows) for rows in selections] for field in vars(self).values())
         return [type(self)(*each) for each in zip(*parts, strict=True)]
@@ -156,7 +156,7 @@ def _concatenate(fields: Sequence[Any]) -> Any:
     return None if first is None else np.concatenate(fields)
 
 
-def _select(field: Any, rows: Ints | slice) -> Any:
+def _select(field: Any, rows: Rows) -> Any:
     if isinstance(field, dict):
         return {name: column[rows] for name, column in field.items()}
     return None if field is None else field[rows]

@@ -11,7 +11,7 @@ Both keep a sum as a few parts that never change, as a log-structured merge tree
 what is added, snapshots share the parts, and a save writes only the new ones.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from itertools import chain, groupby, pairwise
 from typing import Any, TypeVar
@@ -96,6 +96,12 @@ class WindowView:
             parts = frozenset(chain(*self.slots.values()))
             self._totals[block] = self._running_sums.of(parts, block).positive()
         return self._totals[block].of_stream(stream)
+
+    def of_slots(self, starts_ms: Iterable[int], streams: Collection[int]) -> Cells:
+        """The total of these slots, for these streams and those numbered between them."""
+        wanted = range(min(streams, default=0), max(streams, default=0) + 1)
+        parts = (part.of_streams(wanted) for start_ms in starts_ms for part in self.slots[start_ms])
+        return Cells.total(parts).positive()
 
 
 @dataclass(slots=True)

@@ -14,16 +14,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import isnan, log
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from monitor.core.cells import Cells
 from monitor.core.columns import Bools, Floats, Ints
 from monitor.core.labels import ARRIVED
-from monitor.core.scores import Scores
+from monitor.core.scores import Z_95, Scores
 from monitor.core.streams import OVERFLOW, Stream
-from monitor.core.window import SLOTS
+from monitor.core.window import SLOTS, WindowView
 from monitor.detector.alerts import ALL_VERSIONS, RECALL_DROP
 
 if TYPE_CHECKING:
@@ -36,9 +35,8 @@ VERDICTS: tuple[Verdict, ...] = "pass", "fail", "undecided"
 _ODDS = 40
 _LIKELY_FALL = 0.4  # The size of fall that the test of a fail is quickest for.
 _DAY_TO_DAY = 0.2  # The standard deviation allowed for between two days' recalls, for a fail by rule 5.
-_MINOR_SHARE = 0.25
-_Z = 1.96  # That of the scores' intervals.
-_GROWTH = np.geomspace(1, 1_000, 60)[:, np.newaxis]
+_MINOR_SHARE = 0.25  # Of all versions' predictions.
+_GROWTH = np.geomspace(1, 1_000, 60)[:, np.newaxis]  # Multiples of the examples so far, to forecast a pass.
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,89 +66,83 @@ def verdicts_of(model: "ModelSnapshot") -> dict[str, VersionVerdict]:
     versions = [each for each in model.versions if each in model.counts.streams and each.version != OVERFLOW]
     if len(versions) < 2:
         return {each.version: VersionVerdict() for each in versions}
-    traffic = _Traffic(model, versions)
-    verdicts = {}
-    champions: dict[Stream, bool] = {}  # With whether it fails.
-    for version in traffic.oldest_first():
-        verdicts[version.version] = (
-            _judge(model, traffic, version, champions) if champions else VersionVerdict()
+    names = sorted(model.counts.windows, key=lambda name: model.counts.windows[name].slot_ms)
+    *shorter, longest = (_Traffic.of(model, name, versions) for name in names)
+    served = {version: longest.predictions[version].sum() for version in versions}
+    finest = {  # The shortest window that holds all of the version.
+        version: next(
+            (each for each in shorter if each.predictions[version].sum() >= served[version]), longest
         )
+        for version in versions
+    }
+
+    def age(version: Stream) -> tuple[bool, int, bool]:
+        """Of two that start together, one with a minor share of the traffic is the newer."""
+        is_minor = served[version] < _MINOR_SHARE * sum(served.values())
+        return model.settings.is_shadow(version.version), finest[version].start_ms(version), is_minor
+
+    verdicts = {}
+    older: dict[Stream, bool] = {}  # With whether it fails.
+    for version in sorted(versions, key=age):
+        verdict = _judge(model, version, older, finest[version], longest) if older else VersionVerdict()
+        verdicts[version.version] = verdict
         if not model.settings.is_shadow(version.version):
-            champions[version] = verdicts[version.version].verdict == "fail"
+            older[version] = verdict.verdict == "fail"
     return verdicts
 
 
-class _Traffic:
-    """When each version served, as finely as the windows tell."""
+class _Traffic(NamedTuple):
+    """When each version served, as finely as one window tells. The arrays have an entry for each slot."""
 
-    def __init__(self, model: "ModelSnapshot", versions: list[Stream]) -> None:
-        self._model, self._versions = model, versions
-        self._windows = sorted(model.counts.windows, key=lambda name: model.counts.windows[name].slot_ms)
-        self.longest = self._windows[-1]
-        self._by_window: dict[str, tuple[Ints, dict[Stream, Floats], dict[Stream, Bools]]] = {}
+    window: str
+    view: WindowView
+    starts_ms: Ints
+    predictions: dict[Stream, Floats]
+    is_present: dict[Stream, Bools]  # With a prediction or a label.
 
-    def oldest_first(self) -> list[Stream]:
-        """Of two that start together, one with a minor share of the traffic is the newer."""
-        served = {version: self.predictions(self.longest, version).sum() for version in self._versions}
-        minor = _MINOR_SHARE * sum(served.values())
-        is_shadow = self._model.settings.is_shadow
-        return sorted(
-            served, key=lambda each: (is_shadow(each.version), self.start(each)[1], served[each] < minor)
+    @staticmethod
+    def of(model: "ModelSnapshot", window: str, versions: list[Stream]) -> "_Traffic":
+        view, numbers = model.counts.windows[window], [model.counts.numbers[each] for each in versions]
+        size = max(numbers) + 1
+        predictions, cells = np.zeros((2, size, len(view.slots)))
+        for slot, start_ms in enumerate(view.slots):
+            each = view.of_slots([start_ms], numbers)
+            predictions[:, slot] = np.bincount(each.stream, each.counts * (each.truth == ARRIVED), size)
+            cells[:, slot] = np.bincount(each.stream, minlength=size)
+        return _Traffic(
+            window,
+            view,
+            np.fromiter(view.slots, np.int64, len(view.slots)),
+            dict(zip(versions, predictions[numbers], strict=True)),
+            dict(zip(versions, cells[numbers] > 0, strict=True)),
         )
 
-    def start(self, version: Stream) -> tuple[str, int]:
-        """The finest window that holds all of the version, and the start of its first slot there."""
-        in_all = self.predictions(self.longest, version).sum()
-        window = next(
-            each
-            for each in self._windows
-            if self.predictions(each, version).sum() >= in_all or each == self.longest
-        )
-        starts_ms = self.starts_ms(window)[self.predictions(window, version) > 0]
-        return window, int(starts_ms[0]) if len(starts_ms) else self._model.counts.windows[window].start_ms
+    def start_ms(self, version: Stream) -> int:
+        """Of its first slot with a prediction."""
+        starts_ms = self.starts_ms[self.predictions[version] > 0]
+        return int(starts_ms[0]) if len(starts_ms) else self.view.start_ms
 
-    def end_ms(self, window: str, version: Stream) -> int:
+    def last_start_ms(self, version: Stream) -> int:
+        """Of its last slot with a prediction, or 0."""
+        return int(self.starts_ms[self.predictions[version] > 0].max(initial=0))
+
+    def end_ms(self, version: Stream) -> int:
         """Of its last slot with a prediction or a label, or 0."""
-        starts_ms, _, is_present = self._slots(window)
-        if not is_present[version].any():
-            return 0
-        return int(starts_ms[is_present[version]][-1]) + round(self._model.counts.windows[window].slot_ms)
-
-    def starts_ms(self, window: str) -> Ints:
-        return self._slots(window)[0]
-
-    def predictions(self, window: str, version: Stream) -> Floats:
-        """In each slot."""
-        return self._slots(window)[1][version]
-
-    def _slots(self, window: str) -> tuple[Ints, dict[Stream, Floats], dict[Stream, Bools]]:
-        if window not in self._by_window:
-            slots, numbers = self._model.counts.windows[window].slots, self._model.counts.numbers
-            size = max(numbers.values()) + 1
-            predictions, rows = np.zeros((len(slots), size)), np.zeros((len(slots), size))
-            for slot, cells in enumerate(map(Cells.total, slots.values())):
-                predictions[slot] = np.bincount(cells.stream, cells.counts * (cells.truth == ARRIVED), size)
-                rows[slot] = np.bincount(cells.stream, minlength=size)
-            self._by_window[window] = (
-                np.fromiter(slots, np.int64, len(slots)),
-                {each: predictions[:, numbers[each]] for each in self._versions},
-                {each: rows[:, numbers[each]] > 0 for each in self._versions},
-            )
-        return self._by_window[window]
+        return int((self.starts_ms[self.is_present[version]] + round(self.view.slot_ms)).max(initial=0))
 
 
 def _judge(
-    model: "ModelSnapshot", traffic: _Traffic, version: Stream, older: Mapping[Stream, bool]
+    model: "ModelSnapshot", version: Stream, older: Mapping[Stream, bool], finest: _Traffic, longest: _Traffic
 ) -> VersionVerdict:
-    window, start_ms = traffic.start(version)
-    champion, is_concurrent = _champion(traffic, version, older)
+    start_ms = finest.start_ms(version)
+    champion, is_concurrent = _champion(version, older, finest, longest)
     if is_concurrent:
-        end_ms = traffic.end_ms(window, champion)
+        end_ms = finest.end_ms(champion)
         ours, theirs = (
-            model.scores_between(window, [each], start_ms, end_ms) for each in (version, champion)
+            model.scores_between(finest.window, [each], start_ms, end_ms) for each in (version, champion)
         )
     else:
-        ours, theirs = (model.scores(traffic.longest, [each]) for each in (version, champion))
+        ours, theirs = (model.scores(longest.window, [each]) for each in (version, champion))
     (recall, examples), (champion_recall, champion_examples) = _evidence(ours), _evidence(theirs)
 
     labels, margin = model.settings.labels, model.settings.rollout.margin
@@ -161,7 +153,7 @@ def _judge(
     dispersion = np.ones(len(labels))
     if not is_concurrent:
         fails |= _paging(model, [version.version])
-        dispersion = _dispersion(model, traffic.longest, champion)
+        dispersion = _dispersion(model, longest.window, champion)
 
     # Row 0 is the evidence so far, and the others what it would be after ever more of the same.
     more = _GROWTH * examples / dispersion, (_GROWTH if is_concurrent else 1) * champion_examples / dispersion
@@ -169,9 +161,7 @@ def _judge(
     would_pass &= (examples > 0) & (champion_examples > 0) & ~_paging(model, [version.version, ALL_VERSIONS])
     age_s = max(model.counts.delays.now_s - start_ms / 1000, 1)
     total_s = age_s * _GROWTH[would_pass.argmax(axis=0), 0]
-    in_reach = would_pass.any(axis=0) & (
-        total_s <= model.counts.windows[traffic.longest].slot_ms * SLOTS / 1000
-    )
+    in_reach = would_pass.any(axis=0) & (total_s <= longest.view.slot_ms * SLOTS / 1000)
 
     classes = {}
     for index in watched:
@@ -191,22 +181,25 @@ def _number(value: float) -> float | None:
     return None if isnan(value) else float(value)
 
 
-def _champion(traffic: _Traffic, version: Stream, older: Mapping[Stream, bool]) -> tuple[Stream, bool]:
+def _champion(
+    version: Stream, older: Mapping[Stream, bool], finest: _Traffic, longest: _Traffic
+) -> tuple[Stream, bool]:
     """Rule 1. It is beside the version if it still serves, or did for half of the version's predictions."""
-    window, start_ms = traffic.start(version)
-    starts_ms, ours = traffic.starts_ms(window), traffic.predictions(window, version)
+    is_since_start = finest.starts_ms >= finest.start_ms(version)
 
-    def weight(each: Stream) -> tuple[bool, float, int, float]:
-        served = traffic.predictions(window, each)
-        in_longest = traffic.predictions(traffic.longest, each)
-        last_ms = traffic.starts_ms(traffic.longest)[in_longest > 0].max(initial=0)
-        beside = served[starts_ms >= start_ms].sum()
-        return beside > 0 and not older[each], beside, int(last_ms), in_longest.sum()
+    def rank(each: Stream) -> tuple[bool, float, int, float]:
+        beside = finest.predictions[each][is_since_start].sum()
+        return (
+            beside > 0 and not older[each],
+            beside,
+            longest.last_start_ms(each),
+            longest.predictions[each].sum(),
+        )
 
-    champion = max(older, key=weight)
-    last_ms = starts_ms[traffic.predictions(window, champion) > 0].max(initial=0)
-    is_current = last_ms >= starts_ms[ours > 0].max(initial=0)
-    return champion, bool(is_current or ours[starts_ms < last_ms].sum() > ours.sum() / 2)
+    champion = max(older, key=rank)
+    last_ms, ours = finest.last_start_ms(champion), finest.predictions[version]
+    still_serves = last_ms >= finest.last_start_ms(version)
+    return champion, bool(still_serves or ours[finest.starts_ms < last_ms].sum() > ours.sum() / 2)
 
 
 def _of_all_classes(
@@ -228,7 +221,7 @@ def _evidence(scores: Scores) -> tuple[Floats, Floats]:
     bounds = np.array(scores.recall_interval)
     recall = np.where(np.isnan(scores.recall), bounds.mean(axis=0), scores.recall)  # It may have only bounds.
     with np.errstate(divide="ignore", invalid="ignore"):
-        by_bound = _Z**2 * bounds * (1 - bounds) / (recall - bounds) ** 2
+        by_bound = Z_95**2 * bounds * (1 - bounds) / (recall - bounds) ** 2
     by_bound = np.where(np.abs(recall - bounds) > 1e-9, by_bound, np.inf)
     return np.nan_to_num(recall), np.minimum(by_bound.min(axis=0), scores.counts.support) * ~np.isnan(recall)
 

@@ -112,6 +112,7 @@ def history(request, monkeypatch):
     if random.random() < 0.5:  # Takes small streams down the paths of large ones.
         monkeypatch.setattr(model_counts, "_FLUSH_AT_ROWS", 20)
         monkeypatch.setattr(window, "_SMALL_PART", 2)
+        monkeypatch.setattr(window, "_STREAMS_A_BLOCK", 3)
     multi_label = request.param % 3 == 0
     rows, final, first = random_history(random, multi_label)
     return random, played(random, rows, multi_label=multi_label), final, first
