@@ -166,8 +166,8 @@ class ScoringFlags:
         return ScoreOptions(config, self.model, overrides, self.by, self.unknown == UnknownChoice.COUNT)
 
 
-def _void_earlier_page(path: Path | None) -> Path | None:
-    """Before the other flags are checked, so that whatever goes wrong, it cannot pass for this run's page."""
+def _clear_earlier_page(path: Path | None) -> Path | None:
+    """Runs before the other flags are checked, so that a failed run never leaves an old result in place."""
     with suppress(OSError):
         if path and path.is_file():
             with path.open("rb") as file:
@@ -186,7 +186,7 @@ class OutputFlags:
             metavar="OUT",
             help="Also write a page that stands alone.",
             is_eager=True,
-            callback=_void_earlier_page,
+            callback=_clear_earlier_page,
         ),
     ] = None
 
@@ -228,7 +228,7 @@ def _split(text: str) -> list[str]:
 def _pairs(
     flag: str, given: list[str] | None, example: str, *, first: bool = False
 ) -> Iterator[tuple[str, str]]:
-    """A label may hold an equals sign, as in `<=50K`, so the cut is at the end that is away from it."""
+    """Splits at the last `=`, or the `first`, since a label such as `<=50K` may hold one too."""
     for text in given or ():
         name, sign, value = text.partition("=") if first else text.rpartition("=")
         if not (name and sign):

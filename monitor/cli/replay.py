@@ -117,7 +117,7 @@ def _write_openmetrics(past: "Replay", path: Path, labels: dict[str, str]) -> No
 
     if not past.is_timed:
         raise InputError(f"--openmetrics needs times, and {past.source} is played by row; see --time")
-    end_ms, (span_ms, earlier) = past.history.end_ms, past.history.span_without_strays(LONGEST_MS)
+    end_ms, (span_ms, earlier) = past.history.end_ms, past.history.span_without_outliers(LONGEST_MS)
     times_ms = scrape_times_ms(end_ms - span_ms, end_ms, wall_ms())
     if not times_ms:
         raise InputError("--openmetrics needs five minutes of events from over three hours ago")

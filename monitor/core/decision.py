@@ -18,7 +18,7 @@ from monitor.core.labels import NOTHING, UNDECLARED, LabelSet, as_text, is_numbe
 from monitor.core.settings import Settings
 
 UNREADABLE = (TypeError, ValueError, KeyError, OverflowError)
-_MOST_OF_A_COLUMN = 0.75
+_MIN_INDICATOR_SHARE = 0.75
 _BITS = {"0": False, "0.0": False, "0.": False, "false": False, "False": False}
 _BITS |= {"1": True, "1.0": True, "1.": True, "true": True, "True": True}
 
@@ -163,7 +163,7 @@ def indicator_width(values: Sequence[LabelValue], separator: str) -> int | None:
     lists = [each for each in given if _is_bits(each) and len(each) > 1]
     for width, times in Counter(map(len, lists)).most_common(1):
         has_repeats = any(len(set(each)) < width == len(each) for each in lists)
-        if times >= _MOST_OF_A_COLUMN * len(given) or (has_repeats and 2 * times > len(given)):
+        if times >= _MIN_INDICATOR_SHARE * len(given) or (has_repeats and 2 * times > len(given)):
             return width
     return None
 

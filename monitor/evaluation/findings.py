@@ -19,10 +19,10 @@ from monitor.evaluation.results import ClassScores, Finding, FindingKind
 WEAK_SCORE = 0.5
 THIN_SUPPORT = 30  # Under this, the interval of a middling recall is wider than a third of the scale.
 MACRO_GAP = 0.1
-_CHANCE = 0.01  # Of missing every example in a segment, at the recall that the class has overall.
+_SEGMENT_ALPHA = 0.01  # Of missing every example in a segment, at the recall that the class has overall.
 
-_LONGEST_ALIAS = 99  # Longer examples may have been cut short, and would then match nothing.
-_MOST_SPELLCHECKED = 2_000  # Labels. Comparing spellings is slow.
+_MAX_ALIAS_LENGTH = 99  # Longer examples may have been cut short, and would then match nothing.
+_MAX_SPELLCHECKED = 2_000  # Labels. Comparing spellings is slow.
 _NEGATION = re.compile(r" (no|not|non|never|neither|cannot|unlikely|\w+n t|un\w+) |[不非]")
 
 
@@ -123,7 +123,7 @@ def segment_findings(
         (-each.support, name, value)
         for value, classes in segments.items()
         for name, each in classes.items()
-        if each.recall == 0 and (1 - recall[name]) ** each.support < _CHANCE
+        if each.recall == 0 and (1 - recall[name]) ** each.support < _SEGMENT_ALPHA
     ]
     if lost:
         lost.sort()
@@ -178,14 +178,14 @@ def suggest_aliases(undeclared: Iterable[str], labels: Sequence[str]) -> dict[st
     >>> suggest_aliases(["FRAUD!", "It is fraud.", "not fraud", "ok or fraud", "frad"], ["ok", "fraud"])
     {'fraud': ['FRAUD!', 'It is fraud.', 'frad']}
     """
-    texts = [text for text in undeclared if len(text) <= _LONGEST_ALIAS]
+    texts = [text for text in undeclared if len(text) <= _MAX_ALIAS_LENGTH]
     by_words = {_words(label): label for label in labels} if texts else {}
     aliases: dict[str, list[str]] = {}
     for text in texts:
         words = _words(text)
         named = [each for each in by_words if each.strip() and each in words]
         named = [each for each in named if not any(each in other != each for other in named)]
-        if not named and len(by_words) <= _MOST_SPELLCHECKED and not any(map(str.isdigit, words)):
+        if not named and len(by_words) <= _MAX_SPELLCHECKED and not any(map(str.isdigit, words)):
             # A prefix, as in "irrelevant", changes the meaning.
             named = get_close_matches(words, [each for each in by_words if each[1] == words[1]], 2, 0.9)
         if len(named) == 1 and _is_negated(words) == _is_negated(named[0]):

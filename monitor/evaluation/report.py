@@ -39,7 +39,9 @@ _FIXED_POINT_BITS = 46  # Of all weights together. The rest of 63 leave room for
 
 @dataclass(frozen=True)
 class _Matrix:
-    cells: tuple[Counts, float] | None = field(default=None, compare=False)  # A report equals its JSON copy.
+    """Left out of comparisons, so that a report equals its copy read from JSON."""
+
+    cells: tuple[Counts, float] | None = field(default=None, compare=False)
 
 
 class Report(FrozenModel):
@@ -328,12 +330,11 @@ def confusion_matrix(counts: Counts, unit: float = 1) -> ConfusionMatrix:
     inside = in_rows & in_columns
     matrix = np.zeros((len(rows), len(columns)), np.int64)
     matrix[row[inside], column[inside]] = events[inside]
+    amounts = (matrix * unit).tolist()
     return ConfusionMatrix(
         truths=list(map(counts.name, rows)),
         predictions=list(map(counts.name, columns)),
-        counts=matrix.tolist()
-        if isinstance(unit, int)
-        else [list(map(_rounded, row)) for row in (matrix * unit).tolist()],
+        counts=amounts if isinstance(unit, int) else [list(map(_rounded, row)) for row in amounts],
         is_complete=is_complete,
     )
 

@@ -13,8 +13,8 @@ from monitor.core.scores import ratio, wilson_interval
 
 # Past this, the exact sum has thousands of terms, and the normal curve is as good.
 _MAX_EXACT_VARIANCE = 10_000
-_NEGLIGIBLE = 1e-15
-_OVERWHELMING = 1e30
+_TOLERANCE = 1e-15
+_MAX_TERM = 1e30
 
 
 def fisher_p(old_hits: Floats, old_total: Floats, new_hits: Floats, new_total: Floats) -> Floats:
@@ -40,7 +40,7 @@ def _tail(a: Floats, d: Floats, b: Floats, c: Floats) -> Floats:
     while len(rows):
         term *= (a[rows] - step) * (d[rows] - step) / ((b[rows] + step + 1) * (c[rows] + step + 1))
         tail[rows] += term
-        goes_on = (term > _NEGLIGIBLE * tail[rows]) & (term < _OVERWHELMING)
+        goes_on = (term > _TOLERANCE * tail[rows]) & (term < _MAX_TERM)
         rows, term, step = rows[goes_on], term[goes_on], step + 1
     return tail
 

@@ -62,8 +62,8 @@ class ColumnReader:
         )
         truths = Coded.constant(None, len(predictions)) if truth is None else self._labels("truth", truth)
         weight = np.ones(len(truths), np.int64) if event_count is None else _read_event_counts(event_count)
-        spell = partial(spelled_name, default=NO_SEGMENT)
-        split = {name: read_column(name, column, spell) for name, column in (segments or {}).items()}
+        convert = partial(name_of, default=NO_SEGMENT)
+        split = {name: read_column(name, column, convert) for name, column in (segments or {}).items()}
         others: list[tuple[str, Sized]] = [("truth", truths), ("event_count", weight), *split.items()]
         for name, rows in others:
             check_length(name, rows, predictions)
@@ -74,14 +74,14 @@ class ColumnReader:
         takes_lists = self.multi_label or (name == "truth" and self.settings is not None)
         if takes_lists and _is_matrix(rows) and (self.multi_label or rows.shape[1] > 1):
             return self._of_matrix(name, column, rows)
-        return self.without_missing(read_column(name, rows, self.label if takes_lists else spelled))
+        return self.without_missing(read_column(name, rows, self.label if takes_lists else text_of))
 
     def without_missing(self, labels: Coded[LabelValue]) -> Coded[LabelValue]:
         return labels.map(partial(_unless_missing, missing_test(self.missing))) if self.missing else labels
 
     def label(self, value: Any) -> LabelValue:
         """Of one value, which may be a set of labels or a list of indicators."""
-        label = spelled_set(value)
+        label = labels_of(value)
         if isinstance(label, str) and self.multi_label and (settings := self.settings):
             label = joined_indicators(label, settings.separator, self._label_set, settings.indicators)
         if isinstance(label, tuple) and not isinstance(value, Set):
@@ -89,12 +89,13 @@ class ColumnReader:
             label = from_indicator_list(
                 label, self._label_set, multi_label=self.multi_label, indicators=indicators
             )
-        return spelled(value) if isinstance(label, tuple) and not self.multi_label else label
+        return text_of(value) if isinstance(label, tuple) and not self.multi_label else label
 
     def _of_matrix(self, name: str, column: Column, rows: NDArray[Any]) -> Coded[LabelValue]:
         is_set = rows == 1
         is_missing = np.isin(rows, [float(each) for each in self.missing if is_number(each)]) | (rows != rows)
-        if rows.ndim > 2 or not (is_set | (rows == 0) | is_missing.all(axis=1, keepdims=True)).all():
+        is_unlabelled = is_missing.all(axis=1, keepdims=True) if is_missing.any() else False
+        if rows.ndim > 2 or not (is_set | (rows == 0) | is_unlabelled).all():
             raise InputError(
                 f"{name} is not a matrix of 0 and 1; for scores, pass `decision={{'threshold': 0.5}}`, "
                 "and for rows of labels, its `tolist()`"
@@ -129,7 +130,7 @@ class ColumnReader:
         decided, unreadable = decider.decide(scores)
         if unreadable.any():
             raise InputError(f"prediction[{unreadable.argmax()}] does not hold a finite score for each label")
-        return decided.map(spelled_set)
+        return decided.map(labels_of)
 
     def _in_label_order(self, frame: Column, matrix: NDArray[Any]) -> NDArray[Any]:
         names = column_names(frame)
@@ -143,17 +144,14 @@ class ColumnReader:
 
 def markers(missing: Any) -> list[str]:
     """The keyword `missing`, which is one value or several, as text."""
-    return [
-        text
-        for each in (missing if isinstance(missing, COLLECTIONS) else [missing])
-        if (text := spelled(each))
-    ]
+    values = missing if isinstance(missing, COLLECTIONS) else [missing]
+    return list(filter(None, map(text_of, values)))
 
 
 def column_names(frame: Any) -> list[str] | None:
     """Those of a dataframe, unless they are only the numbers that pandas gives to unnamed columns."""
     columns = getattr(frame, "columns", None)
-    return None if columns is None or hasattr(columns, "step") else [spelled(name) or "" for name in columns]
+    return None if columns is None or hasattr(columns, "step") else [text_of(name) or "" for name in columns]
 
 
 def indicator_labels(column: Column, separator: str) -> list[str] | None:
@@ -166,7 +164,7 @@ def indicator_labels(column: Column, separator: str) -> list[str] | None:
             None if isinstance(row, Mapping) else "" if isinstance(row, Set) else row
             for row in rows[:_SAMPLE_ROWS]
         )
-        width = indicator_width([spelled_set(row) for row in sample], separator)
+        width = indicator_width([labels_of(row) for row in sample], separator)
     names = column_names(column)
     return None if width is None else labels_of_columns(names) if names else list(map(str, range(width)))
 
@@ -214,11 +212,17 @@ def with_python_booleans(batch: Batch, labels: Sequence[str]) -> Batch:
     return replace(batch, truth=batch.truth.map(alias), prediction=batch.prediction.map(alias))
 
 
-def read_column(name: str, column: Column, spell: Callable[[Any], T]) -> Coded[T]:
+def read_column(name: str, column: Column, convert: Callable[[Any], T]) -> Coded[T]:
     rows = _rows(name, column)
     if isinstance(rows, np.ndarray) and rows.shape[1:] == (1,):
         rows = rows[:, 0]
-    return _spelled_rows(name, rows, spell)
+    coded, converted = _distinct(rows), []
+    for code, value in enumerate(coded.values):
+        try:
+            converted.append(convert(value))
+        except InputError as error:
+            raise InputError(f"{name}[{(coded.codes == code).argmax()}]: {error}") from None
+    return Coded(coded.codes, converted)
 
 
 def _read_event_counts(column: Column) -> Ints:
@@ -260,17 +264,6 @@ def _rows(name: str, column: Any) -> _Values:
     raise InputError(f"{name} must be a sequence with one value for each event, not {type(column).__name__}")
 
 
-def _spelled_rows(name: str, rows: _Values, spell: Callable[[Any], T]) -> Coded[T]:
-    coded = _distinct(rows)
-    texts = []
-    for value in coded.values:
-        try:
-            texts.append(spell(value))
-        except InputError as error:
-            raise InputError(f"{name}[{(coded.codes == len(texts)).argmax()}]: {error}") from None
-    return Coded(coded.codes, texts)
-
-
 def _distinct(rows: _Values) -> Coded[Any]:
     if isinstance(rows, np.ndarray):
         if rows.ndim == 1 and rows.dtype.kind == "b":
@@ -298,10 +291,10 @@ def _hashable(row: Any) -> Any:
     )
 
 
-def spelled(value: Any) -> str | None:
+def text_of(value: Any) -> str | None:
     """A scalar as text, or None for a missing one.
 
-    >>> [spelled(value) for value in ("a", 4.0, np.int8(4), True, float("nan"))]
+    >>> [text_of(value) for value in ("a", 4.0, np.int8(4), True, float("nan"))]
     ['a', '4', '4', 'true', None]
     """
     if type(value) is str:
@@ -310,9 +303,9 @@ def spelled(value: Any) -> str | None:
     if type(value) is int:
         return str(value)
     if isinstance(value, Enum):
-        return spelled(value.value)
+        return text_of(value.value)
     if hasattr(value, "tolist"):  # Of NumPy, or a tensor.
-        return spelled(value.tolist())
+        return text_of(value.tolist())
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, (*COLLECTIONS, Mapping)):
@@ -324,17 +317,17 @@ def spelled(value: Any) -> str | None:
         return None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return spelled(str.__str__(value) if isinstance(value, str) else as_text(value))
+    return text_of(str.__str__(value) if isinstance(value, str) else as_text(value))
 
 
-def spelled_set(value: Any) -> LabelValue:
+def labels_of(value: Any) -> LabelValue:
     """A collection of labels, or their joined text."""
     if not isinstance(value, COLLECTIONS):
-        return spelled(value)
-    return tuple(text for member in value if (text := spelled(member)) is not None)
+        return text_of(value)
+    return tuple(text for member in value if (text := text_of(member)) is not None)
 
 
-def spelled_name(value: Any, default: str) -> str:
+def name_of(value: Any, default: str) -> str:
     """A version or a segment."""
-    text = (spelled(value) or "")[:MAX_NAME_LENGTH]
+    text = (text_of(value) or "")[:MAX_NAME_LENGTH]
     return text if text.strip() else default

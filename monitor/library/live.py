@@ -34,11 +34,11 @@ from monitor.library.columns import (
     Column,
     ColumnReader,
     as_plain,
+    labels_of,
     markers,
+    name_of,
     read_column,
-    spelled,
-    spelled_name,
-    spelled_set,
+    text_of,
     with_python_booleans,
 )
 from monitor.library.options import MonitorOptions, label_names, model_settings
@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _BATCH_EVENTS = 16_384
-# Values of these types cannot change or be refused later, so they wait as they are.
+# A value of these types is immutable and is a valid label, so it can wait, and be converted with its batch.
 _PLAIN = frozenset({str, int, bool, float, type(None), np.str_, np.int64, np.int32, np.bool_})
 
 
@@ -83,7 +83,7 @@ class Monitor:
 
         `horizon` is how long a prediction and its truth wait for each other, when they are given apart.
         """
-        self.model = spelled_name(model, DEFAULT_MODEL)
+        self.model = name_of(model, DEFAULT_MODEL)
         validation = {self.model: baseline} if isinstance(baseline, Counts) else {}
         settings = model_settings(
             label_names(labels), {**options, "baseline": None if validation else baseline}
@@ -94,12 +94,11 @@ class Monitor:
             )
         if any(list(counts.labels) != settings.labels for counts in validation.values()):
             raise ConfigError("the baseline's counts have other labels; pass the same `labels=` to `count`")
-        self._settings, self._version, self._clock = settings, spelled_name(version, DEFAULT_VERSION), clock
+        self._settings, self._version, self._clock = settings, name_of(version, DEFAULT_VERSION), clock
         self._windows_s = _lengths_s(windows)
         self._horizon_s = _seconds("horizon", horizon)
         self._validation = validation
         self._reader = ColumnReader.of(settings, markers(missing))
-        self._spell = self._reader.label
         # The text of a set may hold indicators, and so may be refused.
         self._plain_truths = _PLAIN - {str, np.str_} if settings.multi_label else _PLAIN
         self._plain_predictions = frozenset() if settings.decision else self._plain_truths
@@ -115,27 +114,27 @@ class Monitor:
     ) -> None:
         """One event, which happens now. A truth of None makes it unlabelled."""
         if type(truth) not in self._plain_truths:
-            truth = self._spell(truth)
+            truth = self._reader.label(truth)
         if type(prediction) not in self._plain_predictions:
             prediction = self._predicted(prediction)
         if version is not None and type(version) is not str:
-            version = spelled(version)
+            version = text_of(version)
         event = (self._clock(), truth, prediction, version)
         waiting = self._waiting
         waiting += event + (self._segment_values(segments) if segments else self._no_segments)
         if len(waiting) >= self._full:
-            self._catch_up()
+            self._flush()
 
     def observe_prediction(
         self, id: Any, prediction: Any, *, version: Any = None, segments: Mapping[str, Any] | None = None
     ) -> None:
         """A prediction whose truth is given apart, before or after it, under the same id."""
         values = self._segment_values(segments) if segments else self._no_segments
-        self._observe_half(id, None, self._predicted(prediction), spelled(version), *values)
+        self._observe_half(id, None, self._predicted(prediction), text_of(version), *values)
 
     def observe_truth(self, id: Any, truth: Any) -> None:
         """It scores every version's prediction of this id. A different truth later is a correction."""
-        self._observe_half(id, self._spell(truth), None, None, *self._no_segments)
+        self._observe_half(id, self._reader.label(truth), None, None, *self._no_segments)
 
     def observe_many(
         self,
@@ -152,7 +151,7 @@ class Monitor:
         unknown = Coded.constant(NO_SEGMENT, len(batch))
         batch = replace(
             batch,
-            version=Coded.constant(spelled_name(version, self._version), len(batch)),
+            version=Coded.constant(name_of(version, self._version), len(batch)),
             segments={field: batch.segments.get(field, unknown) for field in self._settings.segments},
         )
         with self._lock:
@@ -189,22 +188,22 @@ class Monitor:
         engine = Engine({self.model: self._settings}, self._windows_s, self._validation, self._horizon_s)
         self._scorer = Scorer(engine, MessageCounts())
         self._waiting: list[Any] = []
-        self._waiting_halves: list[Any] = []  # Each is followed by its id.
+        self._waiting_halves: list[Any] = []  # Predictions and truths given apart, each followed by its id.
         self._lock = Lock()
         self._observed = 0
 
     def _observe_half(self, id: Any, *event: Any) -> None:
-        text = str(id) if isinstance(id, UUID) else spelled(id)
+        text = str(id) if isinstance(id, UUID) else text_of(id)
         if not text:
             raise InputError("the id is empty; give the text or number that a prediction and its truth share")
         waiting = self._waiting_halves
         waiting += (self._clock(), *event, text)
         if len(waiting) >= self._full:
-            self._catch_up()
+            self._flush()
 
     def _predicted(self, prediction: Any) -> Any:
         if not self._reader.decider:
-            return self._spell(prediction)
+            return self._reader.label(prediction)
         try:
             return self._reader.decider.decide_one(as_plain(prediction))
         except UNREADABLE:
@@ -213,7 +212,7 @@ class Monitor:
     def _segment_values(self, segments: Mapping[str, Any]) -> tuple[Any, ...]:
         self._check_fields(segments)
         values = map(segments.get, self._settings.segments)
-        return tuple([value if type(value) is str else spelled(value) for value in values])
+        return tuple([value if type(value) is str else text_of(value) for value in values])
 
     def _check_fields(self, fields: Iterable[str]) -> None:
         for field in fields:
@@ -221,14 +220,14 @@ class Monitor:
                 hint = did_you_mean(str(field), self._settings.segments) or "; list it in Monitor(segments=)"
                 raise InputError(f'"{field}" is not a segment of this monitor{hint}')
 
-    def _catch_up(self) -> None:
+    def _flush(self) -> None:
         with self._lock:
             # Another thread may have just done so.
             if max(len(self._waiting), len(self._waiting_halves)) >= self._full:
                 self._advance(self._take_waiting())
 
     def _take_waiting(self) -> int:
-        """Gives the time after which any event that it leaves was observed."""
+        """Gives the engine what waits. Any event that is still to come is later than the time returned."""
         events, halves = _drained(self._waiting), _drained(self._waiting_halves)
         now_ms = int(1000 * self._clock())
         if events:
@@ -249,16 +248,16 @@ class Monitor:
     def _batch(self, flat: list[Any], width: int) -> Batch:
         times, truth, prediction, version, *values = (flat[i::width] for i in range(self._width))
         batch = Batch.of(
-            self._reader.without_missing(read_column("truth", truth, spelled_set)),
-            self._reader.without_missing(read_column("prediction", prediction, spelled_set)),
+            self._reader.without_missing(read_column("truth", truth, labels_of)),
+            self._reader.without_missing(read_column("prediction", prediction, labels_of)),
             (1000 * np.array(times)).astype(np.int64),
         )
-        spell = partial(spelled_name, default=NO_SEGMENT)
+        convert = partial(name_of, default=NO_SEGMENT)
         return replace(
             batch,
-            version=read_column("version", version, partial(spelled_name, default=self._version)),
+            version=read_column("version", version, partial(name_of, default=self._version)),
             segments={
-                field: read_column(field, column, spell)
+                field: read_column(field, column, convert)
                 for field, column in zip(self._settings.segments, values, strict=True)
             },
         )

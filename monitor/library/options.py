@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from monitor.core.model_settings import ModelSettings, validated_settings
 from monitor.core.scores import AbsentPolicy
-from monitor.library.columns import COLLECTIONS, Column, read_column, spelled
+from monitor.library.columns import COLLECTIONS, Column, read_column, text_of
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -34,17 +34,17 @@ class MonitorOptions(Options, total=False):
 
 
 def label_names(labels: Column) -> list[str]:
-    return [name or "" for name in read_column("labels", labels, spelled).to_list()]
+    return [name or "" for name in read_column("labels", labels, text_of).to_list()]
 
 
 def model_settings(labels: Iterable[str], options: Mapping[str, Any]) -> ModelSettings:
-    return validated_settings({"labels": list(labels), **_with_names_spelled(options)})
+    return validated_settings({"labels": list(labels), **_with_names_as_text(options)})
 
 
-def _with_names_spelled(given: Any, key: object = None) -> Any:
+def _with_names_as_text(given: Any, key: object = None) -> Any:
     """So that `costs={1: 100}` names the class that the value 1 has in the data."""
     if isinstance(given, Mapping):
-        return {spelled(name): _with_names_spelled(value, name) for name, value in given.items()}
+        return {text_of(name): _with_names_as_text(value, name) for name, value in given.items()}
     if isinstance(given, (*COLLECTIONS, range)):
-        return list(map(spelled, given))
-    return spelled(given) if key == "positive" else given
+        return list(map(text_of, given))
+    return text_of(given) if key == "positive" else given

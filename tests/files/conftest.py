@@ -39,7 +39,7 @@ def any_size(request, monkeypatch):
     """DuckDB reads only large files, and must agree with the readers of small ones."""
     if request.param == "large":
         monkeypatch.setattr("monitor.sources.tables.delimited._SMALL_BYTES", 0)
-        monkeypatch.setattr("monitor.sources.tables.formats._SMALL_JSON_BYTES", 0)
+        monkeypatch.setattr("monitor.sources.tables.json_table._SMALL_BYTES", 0)
 
 
 @pytest.fixture

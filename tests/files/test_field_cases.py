@@ -225,7 +225,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 def test_a_file_is_scored_rightly_in_every_format(case, kind, command, monkeypatch):
     if kind.startswith("large"):
         monkeypatch.setattr("monitor.sources.tables.delimited._SMALL_BYTES", 0)
-        monkeypatch.setattr("monitor.sources.tables.formats._SMALL_JSON_BYTES", 0)
+        monkeypatch.setattr("monitor.sources.tables.json_table._SMALL_BYTES", 0)
     rows, flags, *_, accuracy = CASES[case]
     report = command("report", save(rows, f"events.{kind}"), "--json", *flags.split()).json
     assert report["accuracy"] == pytest.approx(accuracy)
@@ -512,7 +512,7 @@ def test_a_flag_that_cannot_apply_is_not_ignored(flag, kind, command):
 
 
 def test_a_wide_parquet_file_of_scores_is_not_stopped_by_the_memory_cap(command, monkeypatch):
-    monkeypatch.setattr("monitor.sources.tables.table._MEMORY_MB", 16)
+    monkeypatch.setattr("monitor.sources.tables.sql._MEMORY_MB", 16)
     names = [f"c{number}" for number in range(100)]
     frame = pd.DataFrame(np.random.default_rng(0).random((20_000, 100)), columns=names)
     save(frame.assign(truth=frame.idxmax(axis=1)), "wide.parquet")

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import subprocess
+from contextlib import ExitStack
 from importlib.metadata import version
 from random import Random
 
@@ -10,6 +11,9 @@ import duckdb
 import pandas as pd
 import pytest
 
+from monitor.core.model_settings import ModelSettings
+from monitor.sources.tables.events import EventFile
+from monitor.sources.tables.files import ReadOptions
 from tests.servers import find_program
 
 PAIRS = [("cat", "cat"), ("cat", "dog"), ("dog", "dog"), ("dog", "dog"), ("猫", "dog"), ("NA", "NA")]
@@ -184,6 +188,24 @@ def test_a_bad_number_among_folded_rows_is_named_with_its_row(row, complaint, co
     name = write("truth,a,b,w\n" + "a,0.9,0.1,0.5\n" * 1_000 + row)
     done = command("report", name, "--scores", "a,b", "--weight", "w")
     assert (done.status, "row 1001" in done.err, complaint in done.err) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "model"),
+    [
+        ('{"truth": "a", "record": [{"p": "a", "id": N}]}', {"prediction": "record[0].p"}, {}),
+        ("a,0.N,1", {"scores": ["a", "b"]}, {"decision": "argmax"}),
+        ("a,0.N,0", {"prediction": "b", "weight": "a"}, {"segments": ["a"]}),
+    ],
+)
+def test_rows_that_differ_only_where_it_does_not_matter_are_folded(content, options, model, tmp_path):
+    header = "" if "{" in content else "truth,a,b\n"
+    padded = "".join(content.replace("N", str(number)) + " " * 20_000 + "\n" for number in range(1_000))
+    (path := tmp_path / "events").write_text(header + padded)
+    with ExitStack() as stack:
+        file = EventFile(path, ReadOptions(**options), stack)
+        ((_, repeats),) = file.folded(file.fields, {"*": ModelSettings(labels=["a", "b"], **model)})
+    assert repeats.rows.tolist() == [1_000]
 
 
 def test_a_file_may_have_a_column_of_scores_for_each_of_1000_classes(command, write):

@@ -1,6 +1,6 @@
 """A whole file or topic, decoded and put aside, so that it can be played in order of time.
 
-Before any of it is played, the earliest time of all that follows each part is known. That is the watermark.
+All of it is read first, so each part's watermark is exact: it is the earliest time in the later parts.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ from monitor.runtime.files.spool import Spool
 from monitor.runtime.scorer import MAX_BATCH_SIZE, size_of
 from monitor.sources.decoded import Decoded, Reject
 
-STRAY_SHARE = 0.01  # Up to this share of the times may be far off, and be taken for mistakes.
+MAX_OUTLIER_SHARE = 0.01  # Up to this share of the times may be far off, and be taken for mistakes.
 _PART_ROWS = 100_000  # The engine's cost is mostly by the batch.
 
 
@@ -53,19 +53,21 @@ class History:
     def end_ms(self) -> int:
         return max(self._latest_ms)
 
-    def span_without_strays(self, longest_ms: int) -> tuple[int, int]:
+    def span_without_outliers(self, longest_ms: int) -> tuple[int, int]:
         """The time from the first row to the last, and how many rows are left out as being far earlier.
 
-        Those are a few that lie before a gap which is longer than all that follows it, as a time of 0 does.
+        Outliers, such as a time of 0, are the few rows before a gap longer than all the time after it.
         """
         earliest_ms = np.empty(0, np.int64)
         too_old = 0
         for batch in self._parts:
-            earliest_ms = np.sort(np.append(earliest_ms, batch.time_ms))[: int(STRAY_SHARE * self.rows) + 1]
+            earliest_ms = np.sort(np.append(earliest_ms, batch.time_ms))[
+                : int(MAX_OUTLIER_SHARE * self.rows) + 1
+            ]
             too_old += int((batch.time_ms < self.end_ms - longest_ms).sum())
         gaps = np.flatnonzero(np.diff(earliest_ms) > self.end_ms - earliest_ms[1:])
-        strays = int(gaps[-1]) + 1 if len(gaps) else 0
-        return min(self.end_ms - int(earliest_ms[strays]), longest_ms), max(strays, too_old)
+        outliers = int(gaps[-1]) + 1 if len(gaps) else 0
+        return min(self.end_ms - int(earliest_ms[outliers]), longest_ms), max(outliers, too_old)
 
     def __iter__(self) -> Iterator[Part]:
         to_come_ms = list(accumulate(reversed(self._earliest_ms[1:]), min, initial=self.end_ms))
@@ -73,7 +75,7 @@ class History:
         return map(Part, self._parts, clocks_ms, map(min, reversed(to_come_ms), clocks_ms))
 
     def in_steps(self, times_ms: range) -> Iterator[tuple[Batch, int]]:
-        """Each of these times, with all the events before it that no earlier one had."""
+        """For each of these times, the events since the one before, and the time."""
         waiting: list[Batch] = []
         for batch, _, watermark_ms in self:
             waiting.append(batch)

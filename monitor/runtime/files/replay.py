@@ -18,7 +18,7 @@ from monitor.detector.alerts import Alert
 from monitor.engine.engine import MAX_UNNAMED_MODELS, Engine
 from monitor.engine.snapshot import Snapshot
 from monitor.runtime.files.baselines import read_baselines
-from monitor.runtime.files.history import STRAY_SHARE, History
+from monitor.runtime.files.history import MAX_OUTLIER_SHARE, History
 from monitor.runtime.files.replay_notes import notes_on_file, notes_on_scores, notes_on_topics
 from monitor.runtime.reader import Reader
 from monitor.runtime.scorer import Scorer
@@ -33,9 +33,9 @@ from monitor.sources.tables.labelling import Labelling, Spellings
 # Is told the stage, how much of it is done, and how much there is in all if that is known.
 OnProgress = Callable[[str, int, int | None], None]
 
-_LONGEST_PAGE_MS = 3_000 * 86_400_000  # With its margin, just within the longest window.
+_MAX_PAGE_SPAN_MS = 3_000 * 86_400_000  # With its margin, just within the longest window.
 _POLL_S = 0.2
-_LONGEST_SILENCE_S = 15.0
+_TIMEOUT_S = 15.0
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ class Replay:
 
     def with_whole_window(self, snapshot: Snapshot) -> Snapshot:
         """The last snapshot, with a window that holds every row."""
-        span_ms, strays = self.history.span_without_strays(_LONGEST_PAGE_MS)
-        if strays:
-            self.notes.append(f"The page leaves out {counted(strays, 'event')} from long before the rest.")
+        span_ms, outliers = self.history.span_without_outliers(_MAX_PAGE_SPAN_MS)
+        if outliers:
+            self.notes.append(f"The page leaves out {counted(outliers, 'event')} from long before the rest.")
         hours = span_ms // 3_000_000 + 1  # A little over, as a window's oldest slot is partly gone.
         if 3600 * hours <= max(self.config.windows_s.values()):
             return snapshot
@@ -151,7 +151,9 @@ def _read_file(file: EventFile, models: Models, stack: ExitStack, on_progress: O
             return History(decoded, stack, lambda rows: on_progress("Reading", rows, None))
 
     history = read(_now_ms())
-    if history.counts.replaced_times["future"] > STRAY_SHARE * history.rows:  # The file is set in the future.
+    if (
+        history.counts.replaced_times["future"] > MAX_OUTLIER_SHARE * history.rows
+    ):  # The file is set in the future.
         history = read(END_OF_TIME_MS)
     if not history.rows:
         filtered = history.counts.results[Result.FILTERED]
@@ -180,7 +182,7 @@ def _to_the_end(reader: Reader) -> Iterator[Decoded]:
         reader.pause(set(ended))
         if parts or status.up:
             progress_s = time.monotonic()
-        elif time.monotonic() - progress_s > _LONGEST_SILENCE_S:
+        elif time.monotonic() - progress_s > _TIMEOUT_S:
             raise InputError(str(status.problem))
 
 

@@ -62,10 +62,8 @@ def _reports(
     files: Sequence[EventFile], truths: TruthFile | None, options: ScoreOptions, stack: ExitStack
 ) -> list[Report]:
     model, configured = _configured_model(options)
-    given = {key: value for key, value in configured or () if key not in _LIVE_ONLY_KEYS} | dict(
-        options.overrides
-    )
-    labelling = Labelling(given, [*files, truths.file] if truths else files)
+    given = {key: value for key, value in configured or () if key not in _LIVE_ONLY_KEYS}
+    labelling = Labelling({**given, **options.overrides}, [*files, truths.file] if truths else files)
     inputs = []
     for file in files:
         reading = labelling.reading
@@ -127,15 +125,16 @@ class FoldedFile:
     def read(self, model: str | None, *, is_required: bool = False) -> None:
         """Takes the rows of `model`. Unless it is required, a file of one other model will do as well."""
         fields = self._file.fields
-        is_split = self._by is not None and self._file.mapping.optional(self._by) == fields.model
-        is_chosen = model not in (None, ANY_MODEL) and (is_required or not is_split)
-        if fields.model and model and is_chosen:
-            self._read(fields.model_copy(update={"only": {fields.model: [model, ""], **fields.only}}))
-        if not (fields.model and is_chosen and self._is_labelled):
+        is_split_by_model = self._by is not None and self._file.mapping.optional(self._by) == fields.model
+        wanted = model if model != ANY_MODEL and (is_required or not is_split_by_model) else None
+        if wanted and fields.model:
+            self._read(fields.model_copy(update={"only": {fields.model: [wanted, ""], **fields.only}}))
+        if not (wanted and fields.model and self._is_labelled):
             self._read(fields)
-            if is_chosen and is_required and self._models and model not in self._models:
-                raise self._several_models(f"none is {quoted(str(model))}")
-            if len(self._models) > 1 and not is_split and not (is_required and model == ANY_MODEL):
+            if wanted and is_required and self._models and wanted not in self._models:
+                raise self._several_models(f"none is {quoted(wanted)}")
+            is_pooled = is_required and model == ANY_MODEL
+            if len(self._models) > 1 and not (is_split_by_model or is_pooled):
                 raise self._several_models("choose one with --model, or split them with --by")
         self._check_has_events()
         if self._truths:
@@ -172,8 +171,8 @@ class FoldedFile:
         return InputError(
             f"{place}: the {side} {quoted(label)} is not among the labels ({listed(settings.labels)})"
             f"{did_you_mean(label, settings.labels) or '.'}\nAdd it to the labels, "
-            "or give --unknown count: an "
-            "undeclared prediction is then a miss, and an undeclared truth a false positive."
+            "or give --unknown count: an undeclared prediction is then a miss, "
+            "and an undeclared truth a false positive."
         )
 
     def _read(self, fields: Fields) -> None:

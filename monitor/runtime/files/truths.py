@@ -69,15 +69,12 @@ class TruthFile:
     def notes(self) -> Iterator[str]:
         yield from self.file.notes
         first, second, unused = self._predictions_name, self.file.name, int((self._uses == 0).sum())
-        yield (
-            f"Joined by {quoted(str(self.file.fields.id))}: {counted(int(self._uses.sum()), 'row')} matched."
-        )
+        matched = counted(int(self._uses.sum()), "row")
+        yield f"Joined by {quoted(str(self.file.fields.id))}: {matched} matched."
         if self._unmatched:
             fate = "not scored" if self._default is None else "given the `default_truth`"
-            yield (
-                f"Unmatched, and so {fate}: {counted(self._unmatched, 'prediction')} with no truth in "
-                f"{second}."
-            )
+            predictions = counted(self._unmatched, "prediction")
+            yield f"Unmatched, and so {fate}: {predictions} with no truth in {second}."
         if unused:
             yield f"Unmatched, and so not scored: {counted(unused, 'truth')} with no prediction in {first}."
         if repeated := int((self._uses > 1).sum()):
@@ -85,9 +82,8 @@ class TruthFile:
 
     def no_match(self) -> InputError:
         return InputError(
-            f"no id of {self._predictions_name}, such as {quoted(self._example)}, "
-            f"has a truth in {self.file.name}, "
-            f"whose first id is {quoted(self._first_id)}; is --id the right column?"
+            f"no id of {self._predictions_name}, such as {quoted(self._example)}, has a truth in "
+            f"{self.file.name}, whose first id is {quoted(self._first_id)}; is --id the right column?"
         )
 
     def _load(self, reading: ModelSettings) -> None:
@@ -136,7 +132,7 @@ class TruthFile:
     def _pair(self, batch: Batch) -> Batch:
         keys = _hashed(batch)
         order, rows = np.argsort(keys), np.empty(len(keys), np.int64)
-        # In ascending order, one search finds in the processor's cache what the last one read.
+        # Searching in ascending order keeps the processor's cache warm.
         rows[order] = np.minimum(self._keys.searchsorted(keys[order]), len(self._keys) - 1)
         is_matched = self._keys[rows] == keys
         np.add.at(self._uses, rows[is_matched], np.int32(1))
@@ -162,9 +158,8 @@ def _choose_id(first: EventFile, second: EventFile) -> None:
         for file, side in zip(files, ("truth", "prediction"), strict=True)
     ):
         raise InputError(
-            f"{first.name} and {second.name} each hold both sides; to read them as one, "
-            "name their folder or a "
-            "pattern in quotes; to compare them, use `compare`; to join them, give --id"
+            f"{first.name} and {second.name} each hold both sides; to read them as one, name their folder "
+            "or a pattern in quotes; to compare them, use `compare`; to join them, give --id"
         )
     if all(file.fields.id and file.mapping.has(file.fields.id) for file in files):
         return

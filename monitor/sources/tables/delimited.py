@@ -25,17 +25,8 @@ from monitor.sources.guessing import SIDES, column_form, usual_side
 from monitor.sources.messages import MAX_MESSAGE_BYTES, Messages
 from monitor.sources.parsing import ROW_FAULTS, pick
 from monitor.sources.tables.files import InputFile, ReadOptions
-from monitor.sources.tables.table import (
-    ColumnTable,
-    Database,
-    Scan,
-    TableChunk,
-    as_columns,
-    as_seconds,
-    literal,
-    position_of,
-    table_rows,
-)
+from monitor.sources.tables.sql import ColumnTable, Database, as_columns, as_seconds, literal, table_rows
+from monitor.sources.tables.table import Scan, TableChunk, position_of
 from monitor.sources.values import MAYBE_THOUSANDS, Column, Fault, FieldType
 
 if TYPE_CHECKING:
@@ -45,8 +36,8 @@ _DELIMITERS = ",\t;|"
 _SMALL_BYTES = 2**19  # Python reads this much in the time that DuckDB takes to start.
 _HEADER_ROWS = 50
 _SAMPLE_ROWS = 1_000
-_ENOUGH_TO_JUDGE = 20
-_MOST_BAD_LINES = 10_000  # Lines of spaces count as bad until they are looked at.
+_MIN_VALUES_TO_GUESS = 20
+_MAX_BAD_LINES = 10_000  # Lines of spaces count as bad until they are looked at.
 _CHUNK_CHARACTERS = 2**20
 _EVENT_TYPES = (FieldType.LABEL, FieldType.SCORES, FieldType.ID)  # A row with none of these is no event.
 _BAD_QUOTE = 'has an unclosed quote; write a quote inside quotes as ""'
@@ -76,8 +67,8 @@ class _Split(NamedTuple):
 
     delimiter: str
     rows: list[_CsvRow]  # From the header on.
-    names_found: int
-    regular_rows: int
+    names_found: int  # Of the truth and the prediction, in the header.
+    regular_rows: int  # Those of the commonest width, if that is over 1.
 
 
 class Delimited(ColumnTable):
@@ -173,22 +164,18 @@ class Delimited(ColumnTable):
     def _cleaned(self, columns: dict[str, Column], scan: Scan) -> tuple[dict[str, Column], Ints]:
         """Leaves out rows of blanks or totals, and the header where joining files has repeated it."""
         for path, column in columns.items():
-            if type(column.values[0]) is str:  # All but times that `_cell` has parsed.
+            if type(column.values[0]) is str:  # DuckDB may have parsed times, scores and weights.
                 columns[path] = Coded(column.codes, [text or None for text in map(str.strip, column.values)])
         sides = [path for path in columns if scan.types[path] in _EVENT_TYPES] or list(columns)
-        names = {
-            path: self.columns[place[0]]
-            for path in sides
-            if self.has_header and (place := self._locate(path))
-        }
-        names = {path: name for path, name in names.items() if not name.isdigit()}
+        names = {path: self.columns[place[0]] for path in sides if (place := self._locate(path))}
+        is_header = [
+            (columns[path], {name}.__contains__) for path, name in names.items() if not name.isdigit()
+        ]
         blanks = {None, *scan.missing}
         is_event = np.ones(len(columns[sides[0]]), np.bool_)
         is_event[_rows_where([(columns[path], blanks.__contains__) for path in sides])] = False
-        if names:
-            is_event[_rows_where([(columns[path], {name}.__contains__) for path, name in names.items()])] = (
-                False
-            )
+        if self.has_header and is_header:
+            is_event[_rows_where(is_header)] = False
         kept = np.flatnonzero(is_event)
         for path, column in columns.items():
             column = column if len(kept) == len(is_event) else column[kept]
@@ -216,7 +203,7 @@ class Delimited(ColumnTable):
                     header = {in_place}, auto_detect = false, quote = {quote},
                     escape = {quote}, new_line = '\\n',
                     max_line_size = {MAX_MESSAGE_BYTES}, buffer_size = {2 * MAX_MESSAGE_BYTES},
-                    store_rejects = true, rejects_limit = {_MOST_BAD_LINES}
+                    store_rejects = true, rejects_limit = {_MAX_BAD_LINES}
                 )""",
             )
             bad_lines = cursor.execute(
@@ -225,12 +212,10 @@ class Delimited(ColumnTable):
         for line, kind, text in bad_lines:
             if text.replace(self._layout.delimiter, "").strip():
                 place = f"line {line + (0 if in_place else skipped)}"
-                raise (
-                    file.wrong_encoding(place)
-                    if kind == "INVALID ENCODING"
-                    else self._explain(place, kind, text)
-                )
-        if len(bad_lines) >= _MOST_BAD_LINES:
+                if kind == "INVALID ENCODING":
+                    raise file.wrong_encoding(place)
+                raise self._explain(place, kind, text)
+        if len(bad_lines) >= _MAX_BAD_LINES:
             raise InputError(f"{self.name} has too many lines of nothing but spaces; remove them")
 
     def _explain(self, place: str, kind: str, text: str) -> InputError:
@@ -280,10 +265,10 @@ def _find_layout(head: str, options: ReadOptions, preferred: Sequence[str], sour
     positions = [position for position in map(position_of, given) if position is not None]
     is_by_position = bool(given) and len(positions) == len(given)
     # A class may be called "gold" or "true", so one usual name alone is no proof of a header.
-    least_names = 3 if options.header is False else 2 if is_by_position and len(given) > 1 else 1
+    min_names = 3 if options.header is False else 2 if is_by_position and len(given) > 1 else 1
     splits = []
     for each in [options.delimiter] if options.delimiter else _DELIMITERS:
-        splits.append(_split(_rows(head, each, options.quotes), each, own, least_names))
+        splits.append(_split(_rows(head, each, options.quotes), each, own, min_names))
         if splits[-1].names_found == len(SIDES):
             break
     delimiter, rows, names_found, _ = max(splits, key=lambda each: (each.names_found, each.regular_rows))
@@ -300,7 +285,7 @@ def _find_layout(head: str, options: ReadOptions, preferred: Sequence[str], sour
     return _Layout(delimiter, columns, has_header, skipped_lines, is_guessed, sample)
 
 
-def _split(rows: list[_CsvRow], delimiter: str, own: set[str], least_names: int) -> _Split:
+def _split(rows: list[_CsvRow], delimiter: str, own: set[str], min_names: int) -> _Split:
     if not rows:
         return _Split(delimiter, rows, 0, 0)
     ((width, regular_rows),) = Counter(len(row.cells) for row in rows).most_common(1)
@@ -310,7 +295,7 @@ def _split(rows: list[_CsvRow], delimiter: str, own: set[str], least_names: int)
         found.append(min(len(sides) + len(own.intersection(map(column_form, row.cells))), len(SIDES)))
         if found[-1] == len(SIDES):
             break
-    names_found = max(found) if max(found) >= least_names else 0
+    names_found = max(found) if max(found) >= min_names else 0
     is_title = [len(row.cells) == 1 < width for row in rows]
     start = found.index(names_found) if names_found else is_title.index(False)
     return _Split(delimiter, rows[start:], names_found, regular_rows * (width > 1))
@@ -341,7 +326,7 @@ def _is_header(rows: Sequence[_CsvRow], positions: Sequence[int], source: str) -
         return False
     if set(top) & set(below) or all(map(is_number, top)):
         return False
-    if below and (all(map(is_number, below)) or len(below) >= max(_ENOUGH_TO_JUDGE, 2 * len(set(below)))):
+    if below and (all(map(is_number, below)) or len(below) >= max(_MIN_VALUES_TO_GUESS, 2 * len(set(below)))):
         return True
     raise InputError(
         f"{source}: line {rows[0].lines.start + 1} ({', '.join(map(quoted, first[:5]))}) "

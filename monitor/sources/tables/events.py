@@ -23,9 +23,11 @@ from monitor.sources.messages import Messages
 from monitor.sources.parsing import ROW_FAULTS
 from monitor.sources.tables.delimited import Delimited
 from monitor.sources.tables.files import InputFile, ReadOptions, wrong_encoding
-from monitor.sources.tables.formats import JsonTable, open_table, table_of
+from monitor.sources.tables.formats import open_table, table_of
+from monitor.sources.tables.json_table import JsonTable
 from monitor.sources.tables.mapping import FieldMapping
-from monitor.sources.tables.table import Database, Repeats, Scan, Table
+from monitor.sources.tables.sql import Database
+from monitor.sources.tables.table import Repeats, Scan, Table
 from monitor.sources.times import EARLIEST_EPOCH_MS, EPOCH_SECONDS, could_be_hours
 from monitor.sources.values import FieldType
 
@@ -33,8 +35,8 @@ Models = Mapping[str, ModelSettings]
 
 END_OF_TIME_MS = 2**60
 _HEAD_LINES = 100
-_NOWHERE = "\0"  # The path of a segment field that a table does not have.
-_LATEST_START_MS = 20_000_000  # Seconds that are counted from the start of a run begin before this.
+_ABSENT_PATH = "\0"  # The path of a segment field that a table does not have.
+_LATEST_START_MS = 20_000_000  # Times that begin before this are seconds from the start of a run, not dates.
 
 
 class EventFile:
@@ -59,11 +61,8 @@ class EventFile:
             raise self.mapping.no_column("prediction")
         self.notes = [*self.table.notes, *self.mapping.notes]
         self.join = config.join if config else None
-        if (
-            self.join
-            and len(sides) == len(SIDES)
-            and not (self.fields.id and self.mapping.has(self.fields.id))
-        ):
+        has_ids = self.fields.id and self.mapping.has(self.fields.id) if self.join else False
+        if self.join and len(sides) == len(SIDES) and not has_ids:
             self.join = None
             self.notes.append("It has no ids to join by, so each row is taken as a whole event.")
 
@@ -117,7 +116,7 @@ class EventFile:
         self, fields: Fields, models: Models, join: JoinSettings | None, now_ms: int, *, fold: bool = False
     ) -> Generator[tuple[Decoded, Repeats], None, None]:
         names = [name for settings in models.values() for name in settings.segments]
-        paths = {name: self.mapping.optional(name) or _NOWHERE for name in names}
+        paths = {name: self.mapping.optional(name) or _ABSENT_PATH for name in names}
         models = {
             model: settings.model_copy(update={"segments": [paths[name] for name in settings.segments]})
             for model, settings in models.items()
@@ -169,7 +168,7 @@ def table_messages(path: Path, topic: str, config: Config) -> Generator[Messages
 
 
 def csv_messages(body: bytes, topic: str, config: Config) -> list[Messages]:
-    """The same, of CSV that is all at hand."""
+    """As `table_messages`, for the body of a request."""
     text = io.TextIOWrapper(io.BytesIO(body), "utf-8-sig", errors="surrogateescape").read()
     options = ReadOptions()
     with without_flags():
@@ -182,14 +181,12 @@ def csv_messages(body: bytes, topic: str, config: Config) -> list[Messages]:
 
 @contextmanager
 def without_flags(prefix: str = "") -> Iterator[None]:
-    """Where a file is read with no command line, an error must not leave its reader looking for a flag."""
+    """For a file that is read with no command line. Its errors may name flags that the user cannot give."""
     try:
         yield
     except InputError as error:
-        hint = (
-            "\nThere are no such flags here: use UTF-8, and a header with the usual or the configured names."
-        )
-        raise InputError(f"{prefix}{error}{hint if ' --' in str(error) else ''}") from None
+        hint = "There are no such flags here: use UTF-8, and a header with the usual or the configured names."
+        raise InputError(f"{prefix}{error}" + (f"\n{hint}" if " --" in str(error) else "")) from None
 
 
 def _as_configured(

@@ -207,8 +207,7 @@ class InputFile:
 def wrong_encoding(place: str, encoding: str) -> InputError:
     return InputError(
         f"{place} is not {encoding.removesuffix('-sig').upper()} text; "
-        "name the file's encoding with --encoding, "
-        "such as cp1252, utf-16, gb18030 or shift_jis"
+        "name the file's encoding with --encoding, such as cp1252, utf-16, gb18030 or shift_jis"
     )
 
 

@@ -1,40 +1,28 @@
-"""Parquet, JSON, and folders of parts. Formats are told apart by content, since a pipe has no file name."""
+"""Opens a file as the table of its format, which is told by content, since a pipe has no file name.
+
+Parquet and folders of parts are here. CSV and JSON each have a module.
+"""
 
 import re
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import numpy as np
 
-from monitor.config.fields import Steps, is_in_body, parse_path
+from monitor.config.fields import Steps
 from monitor.core.columns import Coded
 from monitor.core.errors import InputError
 from monitor.core.text import counted, quoted
-from monitor.sources.lines import Lines, Splitter
-from monitor.sources.messages import MAX_MESSAGE_BYTES, Messages
-from monitor.sources.parsing import JSON_ERRORS, joined_path, parse_json, pick
 from monitor.sources.tables.delimited import Delimited
 from monitor.sources.tables.files import InputFile, ReadOptions, name_of, parts_of
-from monitor.sources.tables.table import (
-    ColumnTable,
-    Database,
-    Repeats,
-    Scan,
-    Table,
-    TableChunk,
-    as_seconds,
-    checked,
-    fetch_chunks,
-    find_column,
-    literal,
-    position_of,
-)
-from monitor.sources.values import MISSING, FieldType
+from monitor.sources.tables.json_table import JsonTable
+from monitor.sources.tables.sql import ColumnTable, Database, as_seconds
+from monitor.sources.tables.table import Scan, Table, TableChunk
+from monitor.sources.values import FieldType
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -42,11 +30,7 @@ if TYPE_CHECKING:
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _WHOLE_HEAD = 2**19
-_SAMPLE_ROWS = 20_000
-_SAMPLE_CHUNKS = 6  # Enough for the longest line.
-_JSON_CHUNK_ROWS = 20_000
-_SMALL_JSON_BYTES = 2**24  # The decoder reads this much in the time that DuckDB takes to start.
-_AS_THEY_ARE = re.compile(r"boolean|varchar|u?(tiny|small|big|huge)?int(eger)?|list|array|struct|map")
+_UNCONVERTED_TYPES = re.compile(r"boolean|varchar|u?(tiny|small|big|huge)?int(eger)?|list|array|struct|map")
 
 
 def open_table(path: Path, options: ReadOptions, preferred: Sequence[str], stack: ExitStack) -> Table:
@@ -61,27 +45,31 @@ def open_table(path: Path, options: ReadOptions, preferred: Sequence[str], stack
 
 
 def table_of(file: InputFile, options: ReadOptions, preferred: Sequence[str], database: Database) -> Table:
-    head = "" if file.is_parquet else next(file.text(), b"").decode(errors="replace")
-    if not file.is_parquet:
-        if not head.strip():
-            raise InputError(f"{file.name} is empty")
-        if "\0" in head[:4]:
-            raise file.wrong_encoding("line 1")
-        if not (_JSON_START.match(head) or _JSON_NAME.search(file.name)):
-            # A long head may end in the middle of a row.
-            head = head[: head.rfind("\n") + 1 or None] if len(head) > _WHOLE_HEAD else head
-            return Delimited(file.name, head, options, preferred, (file, database))
-    flags = {
-        "--delimiter": options.delimiter,
-        "--no-header": options.header is False,
-        "--no-quotes": not options.quotes,
-    }
-    flags["--encoding"] = file.is_parquet and file.encoding != "utf-8-sig"
-    for flag in filter(flags.get, flags):
-        raise InputError(
-            f"{file.name} is {'Parquet' if file.is_parquet else 'JSON'}, and {flag} is for CSV; leave it out"
-        )
-    return Parquet(file, database) if file.is_parquet else JsonTable(file, head, database)
+    if file.is_parquet:
+        _refuse_csv_flags(file, "Parquet", options)
+        return Parquet(file, database)
+    head = next(file.text(), b"").decode(errors="replace")
+    if not head.strip():
+        raise InputError(f"{file.name} is empty")
+    if "\0" in head[:4]:
+        raise file.wrong_encoding("line 1")
+    if _JSON_START.match(head) or _JSON_NAME.search(file.name):
+        _refuse_csv_flags(file, "JSON", options)
+        return JsonTable(file, head, database)
+    if len(head) > _WHOLE_HEAD:  # It may end in the middle of a row.
+        head = head[: head.rfind("\n") + 1] or head
+    return Delimited(file.name, head, options, preferred, (file, database))
+
+
+def _refuse_csv_flags(file: InputFile, kind: str, options: ReadOptions) -> None:
+    for flag, is_given in (
+        ("--delimiter", options.delimiter),
+        ("--no-header", options.header is False),
+        ("--no-quotes", not options.quotes),
+        ("--encoding", file.is_parquet and file.encoding != "utf-8-sig"),
+    ):
+        if is_given:
+            raise InputError(f"{file.name} is {kind}, and {flag} is for CSV; leave it out")
 
 
 class Parquet(ColumnTable):
@@ -123,7 +111,7 @@ class Parquet(ColumnTable):
             return f"nullif({cell}, 'NaN'){'::VARCHAR::DOUBLE' if kind.id == 'float' else ''}", steps
         if kind.id == "decimal":
             return f"{cell}::{'DOUBLE' if dict(kind.children)['scale'] else 'HUGEINT'}", steps
-        return cell if _AS_THEY_ARE.fullmatch(kind.id) else f"{cell}::VARCHAR", steps
+        return cell if _UNCONVERTED_TYPES.fullmatch(kind.id) else f"{cell}::VARCHAR", steps
 
     def _may_nest(self, index: int) -> bool:
         return self._types[index].id in ("varchar", "list", "array", "struct", "map")
@@ -144,148 +132,6 @@ class Parquet(ColumnTable):
                 )"""
             ).fetchall()
         return 0 if scan.fold and len(scan.types) < 10 else 2 * int(size or 0) // 10**6 + len(scan.types)
-
-
-class JsonFields:
-    """The fields that a sample of parsed messages has."""
-
-    def __init__(self, name: str, sample: Sequence[Any]) -> None:
-        self.name, self._messages = name, sample
-        self.columns: Sequence[str] = list(
-            dict.fromkeys(key for each in sample if isinstance(each, dict) for key in each)
-        )
-
-    def has(self, name: str) -> bool:
-        path = self.path(name)
-        return path is not None and next(self._values(path), MISSING) is not MISSING
-
-    def sample(self, path: str) -> list[Any]:
-        return list(self._values(path))
-
-    def _values(self, path: str) -> Iterator[Any]:
-        with suppress(ValueError):
-            steps = parse_path(path)
-            yield from (value for each in self._messages if (value := pick(each, steps)) is not MISSING)
-
-    def path(self, name: str) -> str | None:
-        index = position_of(name)
-        if index is None:
-            index = find_column(self.columns, name, self.name)
-        if index is not None and index < len(self.columns):
-            name = joined_path("", self.columns[index])
-        elif index is not None and not self.columns:  # Each message is a list.
-            name = f"[{index}]"
-        with suppress(ValueError):
-            parse_path(name)
-            return name
-        return None
-
-
-class JsonTable(JsonFields, Table):
-    """JSON Lines, one array of records, or objects that each span several lines. Its rows are messages."""
-
-    def __init__(self, file: InputFile, head: str, database: Database) -> None:
-        self._file, self._database = file, database
-        first_line, _, rest = head.strip().partition("\n")
-        is_array = first_line.startswith("[") and not (rest and first_line.rstrip().endswith("]"))
-        self._document = "array" if is_array else "unstructured" if first_line.strip() == "{" else None
-        sample = []
-        with closing(self._lines()) as chunks:
-            lines = (line for lines, _ in islice(chunks, _SAMPLE_CHUNKS) for line in lines)
-            first = list(islice(lines, _SAMPLE_ROWS))
-        for line in first:
-            with suppress(*JSON_ERRORS):
-                sample.append(parse_json(line))
-        if not sample and len(first) > 1:
-            raise InputError(f"{file.name}: no line is JSON; the first is {quoted(first_line)}")
-        super().__init__(file.name, sample)
-
-    def _read(self, scan: Scan) -> Generator[TableChunk, None, None]:
-        folds = scan.fold and not (scan.decision or scan.weight) and self.columns
-        chunks: Generator[tuple[Sequence[bytes], Repeats | None], None, None]
-        if folds and self._file.is_larger_than(_SMALL_JSON_BYTES):
-            chunks = self._folded(scan)
-        else:
-            chunks = ((lines, None) for lines, _ in self._lines())
-        read = 0
-        with closing(chunks):
-            for lines, repeats in chunks:
-                if lines:
-                    numbers = np.arange(len(lines)) + read + 1
-                    yield TableChunk(Messages.of_lines(self.name, lines, numbers, "row"), repeats)
-                    read += len(lines)
-
-    def place(self, row: int) -> str:
-        if self._document:
-            return f"{self.name}: record {row}"
-        for _, numbers in self._lines():
-            if row <= len(numbers):
-                break
-            row -= len(numbers)
-        return f"{self.name}: line {numbers[row - 1]}"
-
-    def _lines(self) -> Generator[Lines, None, None]:
-        if not self._document:
-            splitter = Splitter()
-            yield from map(splitter.split, self._file.text())
-            yield splitter.flush()
-            return
-        with self._open() as (cursor, path):
-            query = f"SELECT encode(json) FROM read_json_objects('{path}', format = '{self._document}')"
-            for rows in fetch_chunks(cursor.execute(query), _JSON_CHUNK_ROWS):
-                yield [row[0] for row in rows], np.arange(0)
-
-    def _folded(self, scan: Scan) -> Generator[tuple[Sequence[bytes], Repeats], None, None]:
-        """The distinct messages once all but the wanted fields are dropped, and how often each occurs.
-
-        DuckDB reads an absent field as null, so it is made to fail at a null where that matters.
-        """
-        paths = {path: parse_path(path) for path in scan.types if is_in_body(path)}
-        columns = ", ".join(
-            f"{literal(name)}: {literal(of)}" for name, of in _fields_on(paths.values()).items()
-        )
-        cells = ("record" + "".join(map(_subscript, paths[path])) for path in scan.required if path in paths)
-        checks = [checked(f"{cell} IS NOT NULL") for cell in cells]
-        with self._open() as (cursor, path):
-            query = f"""SELECT encode(to_json(record)), repeats FROM (
-                SELECT record, count(*) AS repeats FROM read_json(
-                    '{path}', format = '{self._document or "newline_delimited"}', records = true,
-                    columns = {{{columns}}}, maximum_object_size = {MAX_MESSAGE_BYTES}
-                ) AS record WHERE {" AND ".join(checks) or "true"} GROUP BY ALL
-            )"""
-            for rows in fetch_chunks(cursor.execute(query), _JSON_CHUNK_ROWS):
-                lines, repeats = zip(*rows, strict=True)
-                yield lines, Repeats.unweighted(np.array(repeats))
-
-    @contextmanager
-    def _open(self) -> Iterator[tuple["DuckDBPyConnection", str]]:
-        file = self._file
-        in_place = file.is_plain_utf8 and not self._document
-        source = nullcontext(file.descriptor_path) if in_place else file.text_path()
-        with source as path, self._database.cursor(file) as cursor:
-            yield cursor, path
-
-
-def _fields_on(paths: Collection[Steps]) -> dict[str, str]:
-    """DuckDB's types for the fields that these paths begin with. They hold only what is on the paths."""
-    return {
-        name: _type_of([path[1:] for path in paths if path[0] == name])
-        for name in {path[0] for path in paths}
-        if isinstance(name, str)
-    }
-
-
-def _type_of(paths: Collection[Steps]) -> str:
-    if all(path and isinstance(path[0], int) for path in paths):
-        return _type_of([path[1:] for path in paths]) + "[]"
-    if all(path and isinstance(path[0], str) for path in paths):
-        fields = ('"' + name.replace('"', '""') + f'" {kind}' for name, kind in _fields_on(paths).items())
-        return f"STRUCT({', '.join(fields)})"
-    return "JSON"
-
-
-def _subscript(step: str | int) -> str:
-    return f"[{literal(step) if isinstance(step, str) else step + 1}]"
 
 
 class Parts(Table):

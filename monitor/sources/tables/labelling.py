@@ -48,8 +48,8 @@ class Spellings:
         for seen, column in zip(self.sides, (batch.truth, batch.prediction), strict=True):
             values = [value for value in column.compact().values if value not in (CORRECT, INCORRECT)]
             seen.update(self._members(values) if self._reading.multi_label else values)
-            if len(seen) > 2 * MAX_LABELS:  # Inference says what is wrong, before memory fills with them.
-                _infer([self], self._reading)
+            if len(seen) > 2 * MAX_LABELS:
+                _infer([self], self._reading)  # It raises, before memory fills with them.
 
     def _members(self, sets: Sequence[LabelValue]) -> list[LabelValue]:
         separator = self._reading.separator
@@ -114,8 +114,7 @@ class Labelling:
             if len(given["labels"]) != len(columns):
                 raise ConfigError(
                     f"{flag} names {counted(len(columns), 'column')} for "
-                    f"{counted(len(given['labels']), 'label')}; "
-                    "give one for each"
+                    f"{counted(len(given['labels']), 'label')}; give one for each"
                 )
 
     def _take_indicators(self, files: Sequence[EventFile]) -> None:
@@ -189,9 +188,8 @@ def _check_positive(files: Sequence[EventFile], settings: ModelSettings) -> None
         if named and labels.index(named[1] or named[2] or named[3]) == 1 - positive:
             raise InputError(
                 f"{file.name}: {quoted(str(path))} looks like the score of "
-                f"{quoted(labels.names[1 - positive])}, "
-                f"but the positive class is {quoted(labels.names[positive])}; give --positive, "
-                "or the other column"
+                f"{quoted(labels.names[1 - positive])}, but the positive class is "
+                f"{quoted(labels.names[positive])}; give --positive, or the other column"
             )
 
 
@@ -216,10 +214,9 @@ def _as_list(cell: Any) -> LabelValue:
 def _infer(inputs: Sequence[Spellings], reading: ModelSettings) -> InferredLabels:
     """One set of labels for all the inputs."""
     try:
-        for text in sorted(
-            each for one in inputs for side in one.sides for each in side if isinstance(each, str)
-        ):
-            if _COLLECTION.fullmatch(text[:1] + text[1:-1][:200] + text[-1:]):
+        values = (value for each in inputs for side in each.sides for value in side)
+        for text in sorted(value for value in values if isinstance(value, str)):
+            if _COLLECTION.fullmatch(text[:-1][:200] + text[-1:]):  # Shortened, to bound the search.
                 raise InputError(
                     f"{quoted(text)} looks like a list; give --multi-label for a set of labels, --argmax for "
                     "scores, or if it is one class, --labels"

@@ -11,14 +11,14 @@ from monitor.core.text import listed, quoted
 from monitor.sources.guessing import SIDES, column_form, is_usual_name, usual_side
 from monitor.sources.parsing import joined_path, opened, pick
 from monitor.sources.tables.files import ReadOptions
-from monitor.sources.tables.formats import JsonFields
+from monitor.sources.tables.json_table import JsonFields
 from monitor.sources.tables.table import Table
 from monitor.sources.values import is_given
 
 LabelField = str | tuple[str, ...] | None
 
 _SAMPLE_ROWS = 1_000
-_MOST_SHOWN = 30
+_MAX_COLUMNS_SHOWN = 30
 _INTO_LIST = re.compile(r"(.+?)\[\d+\]")
 
 
@@ -42,7 +42,7 @@ class FieldMapping:
         own = {*paths_of(configured.truth), *paths_of(configured.prediction)} - set(SIDES)
         self._is_as_configured = any(map(self.has, own))
 
-        found = {side: self._as_told(side, getattr(configured, side)) for side in sides}
+        found = {side: self._explicit(side, getattr(configured, side)) for side in sides}
         for side in sides:
             if found[side] is None and getattr(configured, side):
                 found[side] = self._guessed(side, found)
@@ -108,11 +108,11 @@ class FieldMapping:
         )
 
     def _described_columns(self) -> str:
-        return listed(self.columns, quoted, _MOST_SHOWN) or "none"
+        return listed(self.columns, quoted, _MAX_COLUMNS_SHOWN) or "none"
 
     def _other_fix(self) -> str:
         if isinstance(self._table, JsonFields):
-            for key in () if self._items else self.columns[:_MOST_SHOWN]:
+            for key in () if self._items else self.columns[:_MAX_COLUMNS_SHOWN]:
                 if isinstance(pick(self._table.sample(joined_path("", key)), (0, 0)), dict):
                     return f"\nIf {quoted(key)} is a list of events, give it to --each."
             return ""
@@ -123,7 +123,7 @@ class FieldMapping:
     def _may_have(self, name: str) -> bool:
         return self.has(name) or (self._is_as_configured and self._table.path(name) is not None)
 
-    def _as_told(self, side: str, configured: LabelField) -> LabelField:
+    def _explicit(self, side: str, configured: LabelField) -> LabelField:
         """By a flag, or by the configuration if that names a field other than the default."""
         given = getattr(self._options, side)
         if side == "prediction" and self._options.scores:
