@@ -54,7 +54,7 @@ FN = _add("false_negatives", "Examples of the class that were missed.")
 SHARE = _add("prediction_share", "Share of all predictions, labelled or not, that named the class.")
 COVERAGE = _add("label_coverage", "Truths that came for predictions of the class, over those predictions.")
 EXCLUDED = _add("macro_excluded", "1 for a class that is absent and so left out of the macro averages.")
-ESTIMATE = _add("estimated_recall", "Recall as the confidences foretell it, without labels. It never alerts.")
+ESTIMATE = _add("estimated_recall", "Recall estimated from confidences, without labels. It never alerts.")
 ESTIMATE_LOWER = _add("estimated_recall_lower", "Lower end of the estimate's interval.")
 ESTIMATE_UPPER = _add("estimated_recall_upper", "Upper end of the estimate's interval.")
 
