@@ -19,7 +19,7 @@ from monitor.core.outcomes import Outcomes
 _INDEX_BITS = 20
 _INDEX_MASK = 2**_INDEX_BITS - 1
 _STREAM_SHIFT = 2 * _INDEX_BITS
-_RESERVED = UNDECLARED + 1 - ARRIVED  # How many indices are.
+_RESERVED = UNDECLARED + 1 - ARRIVED  # The number of reserved indices.
 _ARRIVAL, _SCORED = 1, 2  # The bits of a row's role.
 
 Index = TypeVar("Index", int, Ints)
@@ -140,10 +140,10 @@ class Relabelling:
 
 
 class CellRows(NamedTuple):
-    """Outcomes on their way to becoming cells.
+    """The columns of outcomes that cells are summed from.
 
-    A prediction that arrives with its truth counts in two cells. It stays one row until equal rows have been
-    summed, which halves the work.
+    A prediction that arrives with its truth counts in two cells: its pair's, and that of its arrival. It
+    stays one row until equal rows have been summed, which halves the work.
     """
 
     time_ms: Ints

@@ -38,31 +38,31 @@ class OptionNames(NamedTuple):
 
 
 FLAGS = OptionNames(
-    "--labels",
-    "--multi-label",
-    '--separator "{}"',
-    "--threshold or --argmax",
-    "--unknown count",
-    "--{}",
-    "--only",
+    labels="--labels",
+    multi_label="--multi-label",
+    separator='--separator "{}"',
+    decision="--threshold or --argmax",
+    count_undeclared="--unknown count",
+    field="--{}",
+    only="--only",
 )
 CONFIG_KEYS = OptionNames(
-    "`labels`",
-    "`multi_label`",
-    '`separator: "{}"`',
-    "`decision`",
-    "leave it out of them",
-    "fields.{}",
-    "`fields.only`",
+    labels="`labels`",
+    multi_label="`multi_label`",
+    separator='`separator: "{}"`',
+    decision="`decision`",
+    count_undeclared="leave it out of them",
+    field="fields.{}",
+    only="`fields.only`",
 )
 KEYWORDS = OptionNames(
-    "`labels=`",
-    "`multi_label=True`",
-    '`separator="{}"`',
-    "a `decision=`",
-    "leave it out of them",
-    "`{}=`",
-    "",
+    labels="`labels=`",
+    multi_label="`multi_label=True`",
+    separator='`separator="{}"`',
+    decision="a `decision=`",
+    count_undeclared="leave it out of them",
+    field="`{}=`",
+    only="",
 )
 
 

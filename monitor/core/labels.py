@@ -116,7 +116,3 @@ class LabelSet:
 
     def name(self, index: int) -> str:
         return RESERVED_NAMES.get(index) or self.names[index]
-
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint(self.names)

@@ -20,7 +20,7 @@ _EVENT_SHIFT = 21  # Below it are a label index, and a last bit that is set for 
 _FEEDBACK: dict[LabelValue, int] = {CORRECT: 1, INCORRECT: -1}
 _EXAMPLES = 5
 _EXAMPLE_LENGTH = 100
-_SEARCHED_ROWS = 100
+_SEARCHED_ROWS = 100  # The newest of a batch, for examples.
 
 
 def has_truth(truth: LabelValue) -> bool:
@@ -49,7 +49,7 @@ class Matcher:
         return self.paired(batch, self.side(batch.truth), self.side(batch.prediction))
 
     def side(self, column: Coded[LabelValue]) -> Side:
-        if len(column.values) > len(column):
+        if len(column.values) > len(column):  # So that values which no row uses are not matched.
             column = Coded(np.arange(len(column)), column.to_list())
         if self.multi_label:
             return self._side_of_sets(column)
@@ -64,7 +64,7 @@ class Matcher:
         if self.multi_label:
             return self._of_sets(batch, truths, predictions)
         truth, prediction, labelled = truths.labels, predictions.labels, ~truths.is_blank
-        if len(both := np.flatnonzero(truths.is_undeclared & predictions.is_undeclared)):
+        if len(both := (truths.is_undeclared & predictions.is_undeclared).nonzero()[0]):
             prediction = prediction.copy()
             prediction[both[self._agree_on_undeclared(truths, predictions, both)]] = AGREED
         if (feedback := truths.feedback) is not None:
@@ -91,7 +91,7 @@ class Matcher:
         return agree
 
     def _side_of_sets(self, column: Coded[LabelValue]) -> Side:
-        if CORRECT in column.values or INCORRECT in column.values:  # They tell of no one label.
+        if CORRECT in column.values or INCORRECT in column.values:  # They do not say which labels were right.
             column = column.map(lambda value: None if value in _FEEDBACK else value)
         sets = list(map(self._members, column.values))
         sizes = np.fromiter(map(len, sets), np.int64, len(sets))
@@ -112,6 +112,7 @@ class Matcher:
 
     def _of_sets(self, batch: Batch, truths: Side, predictions: Side) -> Outcomes:
         assert truths.rows is not None and predictions.rows is not None  # noqa: PT018
+        # One sort brings together each event's labels from both sides, and puts the event's own row last.
         pairs = np.concatenate(
             [
                 truths.rows << _EVENT_SHIFT | truths.labels << 1,
@@ -134,8 +135,8 @@ class Matcher:
         shared = np.diff((is_true & is_predicted).cumsum()[ends], prepend=0)
         in_either = np.diff(ends, prepend=-1) - 1
         is_exact = shared == in_either
-        if len(odd := np.flatnonzero(is_exact & (truths.is_undeclared | predictions.is_undeclared))):
-            is_exact[odd] = self._agree_on_undeclared(truths, predictions, odd)
+        if len(unsure := np.flatnonzero(is_exact & (truths.is_undeclared | predictions.is_undeclared))):
+            is_exact[unsure] = self._agree_on_undeclared(truths, predictions, unsure)
         truth[ends] = SET_SHAPE + shared
         prediction[ends] = SET_SHAPE + 2 * (in_either + shared) + is_exact
         return _outcomes(batch, event, truth, prediction, ~truths.is_blank[event], is_event)
@@ -177,14 +178,13 @@ class UnmatchedLabels:
         self.null_predictions = 0
 
     def observe(self, batch: Batch, truths: Side, predictions: Side) -> None:
+        is_arrival = batch.kind == Kind.EVENT.value
         if truths.is_undeclared.any():
             self._observe("truth", truths, batch, batch.kind != Kind.CORRECTION.value)
         if predictions.is_undeclared.any():
-            self._observe("prediction", predictions, batch, batch.kind == Kind.EVENT.value)
+            self._observe("prediction", predictions, batch, is_arrival)
         if predictions.is_blank.any():
-            self.null_predictions += int(
-                batch.weight[predictions.is_blank & (batch.kind == Kind.EVENT.value)].sum()
-            )
+            self.null_predictions += int(batch.weight @ (predictions.is_blank & is_arrival))
 
     def dump(self) -> dict[str, Any]:
         undeclared = {side: [seen.events, list(seen.examples)] for side, seen in self.undeclared.items()}

@@ -19,7 +19,7 @@ from monitor.core.labels import ARRIVED, NOTHING
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
 from monitor.core.streams import UNUSED_STREAM, Stream, Streams
-from monitor.core.window import Examples, Parts, Recent, Window, Windows, WindowView, with_part
+from monitor.core.window import Examples, Parts, Recent, Windows, WindowView, with_part
 
 _FLUSH_AT_ROWS = 16_384
 _FLUSH_AT_PARTS = 256
@@ -31,18 +31,20 @@ _MAX_CLOCK_ERROR_MS = 366 * 86_400_000
 
 @dataclass(frozen=True)
 class CountsView:
+    """The counts at one moment, for any thread to read."""
+
     streams: Mapping[Stream, int]  # Those in some time window, with their numbers.
+    numbers: Mapping[Stream, int]  # The same, with those that have left every window but may yet get labels.
     windows: Mapping[str, WindowView]
     recent: Recent
     lifetime_parts: Parts
     retracted_parts: Parts
     delays: DelaysView
     confidences: ConfidencesView | None
-    numbers: Mapping[Stream, int]  # Also of the streams that have left every window, and may yet get labels.
 
     @cached_property
     def lifetime(self) -> Cells:
-        """Every prediction and pair of each version, so that it never falls. See `_plus_margins`."""
+        """Each version's predictions, TP, FP and FN since it began. Corrections take nothing from it."""
         return Cells.total(self.lifetime_parts)
 
     @cached_property
@@ -72,8 +74,9 @@ class ModelCounts:
     def add(self, outcomes: Outcomes, now_ms: int) -> None:
         self._set_clock(now_ms)
         self._delays.add(outcomes)
-        for is_segment, stream in enumerate(self.streams.see(outcomes)):
-            if not (is_segment or self._multi_label):
+        for segment_by in (None, *outcomes.segments):
+            stream = self.streams.number_rows(outcomes, segment_by)
+            if segment_by is None and not self._multi_label:
                 self._confidences.add(outcomes, stream, now_ms)
             self._delays.add_volumes(outcomes, stream)
             self._buffer.append(CellRows.of(outcomes, stream))
@@ -115,13 +118,13 @@ class ModelCounts:
         self._flush()
         return CountsView(
             streams=self.streams.seen_since(self._windows.oldest_ms(now_ms)),
+            numbers=dict(self.streams.numbers),
             windows=self._windows.view(now_ms),
             recent=self._recent,
             lifetime_parts=self._lifetime,
             retracted_parts=self._retracted,
             delays=self._delays.view(now_ms),
             confidences=self._confidences.view(now_ms),
-            numbers=dict(self.streams.numbers),
         )
 
     def dump(self) -> dict[str, Any]:
@@ -144,18 +147,17 @@ class ModelCounts:
         unwanted = self.streams.restore(saved["streams"])
         self._recent = Recent(tuple(map(Examples, saved["recent"])))
         self._lifetime, self._retracted = (tuple(map(Cells, saved[key])) for key in ("lifetime", "retracted"))
-        notes = self._restore_windows(list(map(Window.restored, saved["windows"])))
+        notes = self._windows.restore(saved["windows"])
+        relabelling = Relabelling(saved["labels"], self._labels)
         is_relabelled = tuple(saved["labels"]) != self._labels
         if saved["delays"]:
-            self._delays.restore(
-                saved["delays"], Relabelling(saved["labels"], self._labels).moved if is_relabelled else None
-            )
+            self._delays.restore(saved["delays"], relabelling.moved if is_relabelled else None)
         if saved["confidences"] and not is_relabelled:
             self._confidences.restore(saved["confidences"])
         elif saved["confidences"]:
             notes.append("recall is estimated afresh, since the labels have changed")
         if is_relabelled:
-            notes += self._relabel(saved["labels"])
+            notes += self._relabel(saved["labels"], relabelling)
         self._forget(unwanted)
         self._pool_displaced()
         fields = dict.fromkeys(stream.segment_by for stream in unwanted)
@@ -190,60 +192,36 @@ class ModelCounts:
             self._lifetime = self._retracted = ()
 
     def _forget(self, streams: Sequence[Stream]) -> None:
-        if streams:
-            self._flush()
-            gone = self.streams.forget(streams)
-            self._recent = self._recent.without_streams(gone)
-            self._confidences.forget(gone)
-            self._change_cells(lambda cells: cells.without_streams(gone))
-            self._delays.change_streams(lambda cells: cells.without_streams(gone))
+        if gone := self.streams.forget(streams):
+            self._end_streams(gone, lambda cells: cells.without_streams(gone))
 
     def _pool_displaced(self) -> None:
-        """Windows keep a displaced version's events, so that totals stay exact. Its counters end."""
+        """Windows keep a displaced version's events, so that totals stay exact."""
         if pools := self.streams.pool_displaced():
-            self._flush()
-            gone = list(pools)
-            self._recent = self._recent.without_streams(gone)
-            self._confidences.forget(gone)
-            self._change_counters(lambda cells: cells.without_streams(gone))
-            self._change_cells(lambda cells: cells.with_streams_moved(pools))
-            self._delays.change_streams(lambda cells: cells.with_streams_moved(pools))
+            self._end_streams(list(pools), lambda cells: cells.with_streams_moved(pools))
 
-    def _change_cells(self, change: Callable[[Cells], Cells]) -> None:
-        self._change_counters(change)
-        self._windows.change(change)
+    def _end_streams(self, gone: Sequence[int], change_windows: Callable[[Cells], Cells]) -> None:
+        self._flush()
+        self._recent = self._recent.without_streams(gone)
+        self._confidences.forget(gone)
+        self._change_counters(lambda cells: cells.without_streams(gone))
+        self._windows.change(change_windows)
+        self._delays.change_streams(change_windows)
 
     def _change_counters(self, change: Callable[[Cells], Cells]) -> None:
         self._lifetime = tuple(map(change, self._lifetime))
         self._retracted = tuple(map(change, self._retracted))
 
-    def _restore_windows(self, old: Sequence[Window]) -> list[str]:
-        notes = []
-        for name, window in self._windows.items():
-            fitting = [finer for finer in old if window.length_s % finer.length_s == 0]
-            source = max(fitting, key=lambda finer: finer.length_s, default=Window(0))
-            window.fill_from(source)
-            if source.length_s != window.length_s:
-                start = f"with the last {source.length_s} s of counts" if fitting else "empty"
-                notes.append(f"the {name} window is new, and starts {start}")
-        lengths_s = {window.length_s for window in self._windows.values()}
-        return notes + [
-            f"the {each.length_s} s window is dropped" for each in old if each.length_s not in lengths_s
-        ]
-
-    def _relabel(self, old_labels: Sequence[str]) -> list[str]:
-        relabelling = Relabelling(old_labels, self._labels)
-        self._change_cells(relabelling.of_cells)
+    def _relabel(self, old_labels: Sequence[str], relabelling: Relabelling) -> list[str]:
+        self._windows.change(relabelling.of_cells)
+        self._change_counters(relabelling.of_cells)
         self._recent = self._recent.relabelled(relabelling.moved, len(self._labels))
         removed, added = set(old_labels) - set(self._labels), set(self._labels) - set(old_labels)
-        return [
-            f"{what}: {sorted(names)[:20]}"
-            for what, names in (
-                ("past events of these removed labels now count as undeclared", removed),
-                ("these added labels start from zero", added),
-            )
-            if names
-        ]
+        notes = {
+            "past events of these removed labels now count as undeclared": removed,
+            "these added labels start from zero": added,
+        }
+        return [f"{what}: {sorted(names)[:20]}" for what, names in notes.items() if names]
 
 
 def _plus_margins(parts: Parts, cells: Cells) -> Parts:

@@ -38,35 +38,28 @@ def one_or_several(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
-def _shape(given: Any) -> str:
+def _number_or_map(given: Any) -> str:
     """Picks one member of a union, so that a mistake is reported once."""
-    if isinstance(given, Mapping):
-        return "<map>"
-    return (
-        "<file>"
-        if isinstance(given, str | Path) and not str(given).replace(".", "", 1).isdigit()
-        else "<number>"
-    )
+    return "<map>" if isinstance(given, Mapping) else "<number>"
+
+
+def _number_map_or_file(given: Any) -> str:
+    is_path = isinstance(given, str | Path) and not str(given).replace(".", "", 1).isdigit()
+    return "<file>" if is_path else _number_or_map(given)
 
 
 Name = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_NAME_LENGTH), BeforeValidator(_scalar_as_text)
 ]
+Names = Annotated[list[Name], BeforeValidator(one_or_several)]
 Recall = Annotated[float, Field(gt=0, le=1)]
 Cost = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Recalls = Annotated[
-    Annotated[Recall, Tag("<number>")] | Annotated[dict[Name, Recall], Tag("<map>")],
-    Discriminator(lambda given: "<map>" if isinstance(given, Mapping) else "<number>"),
-]
-Baseline = Annotated[
-    Annotated[Recall, Tag("<number>")]
-    | Annotated[dict[Name, Recall], Tag("<map>")]
-    | Annotated[Path, Tag("<file>")],
-    Discriminator(_shape),
-]
+_RecallOrMap = Annotated[Recall, Tag("<number>")] | Annotated[dict[Name, Recall], Tag("<map>")]
+Recalls = Annotated[_RecallOrMap, Discriminator(_number_or_map)]
+Baseline = Annotated[_RecallOrMap | Annotated[Path, Tag("<file>")], Discriminator(_number_map_or_file)]
 RowCosts = Annotated[
     Annotated[Cost, Tag("<number>")] | Annotated[dict[Name, Cost], Tag("<map>")],
-    Discriminator(lambda given: "<map>" if isinstance(given, Mapping) else "<number>"),
+    Discriminator(_number_or_map),
 ]
 
 
@@ -76,19 +69,14 @@ class RolloutSettings(Settings):
 
 class ModelSettings(Settings):
     labels: list[Name] = Field(min_length=1, max_length=MAX_LABELS)
-    aliases: dict[
-        Name, Annotated[list[Name], BeforeValidator(one_or_several)]
-    ] = {}  # Other spellings, by label.
+    aliases: dict[Name, Names] = {}  # Other spellings, by label.
     multi_label: bool = False
     separator: str = Field("|", min_length=1)  # Between the labels of a set that comes as text.
-    indicators: bool | None = (
-        None  # Whether [0, 1] marks the second label. Needed only for the labels 0 and 1.
-    )
+    # Whether [0, 1] marks the second label. It is needed only when the labels are 0 and 1.
+    indicators: bool | None = None
     decision: Decision | None = None  # Set when predictions come as scores.
 
-    default_truth: Name | list[Name] | None = (
-        None  # For a prediction that the join's horizon leaves without one.
-    )
+    default_truth: Name | list[Name] | None = None  # For a prediction with none by the join's horizon.
     sampled: bool = False  # Of each predicted class, the events that get a truth are a random sample.
 
     absent: AbsentPolicy = "exclude"
@@ -103,7 +91,7 @@ class ModelSettings(Settings):
     baseline: Baseline | None = None
     min_recall: Recalls = {}
     alerts: AlertSettings = Field(default_factory=AlertSettings)
-    shadow_versions: Annotated[list[Name], BeforeValidator(one_or_several)] = []  # Patterns, as in a shell.
+    shadow_versions: Names = []  # Patterns, as in a shell.
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
 
     @property

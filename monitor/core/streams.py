@@ -7,10 +7,10 @@ minutes after its last event, so that retired ones cannot keep a canary from hav
 All of this goes by event time, so history that is read in one go takes the places that it took when live.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
-from typing import Any, NamedTuple
+from itertools import count, filterfalse
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from monitor.core.outcomes import Outcomes
 OVERFLOW = "__other__"
 UNUSED_STREAM = 2**23 - 2  # The number of a stream that has no counts.
 VERSION_IDLE_MS = 15 * 60_000
+
+Key = TypeVar("Key")
 
 
 class Stream(NamedTuple):
@@ -60,28 +62,27 @@ class Streams:
             segments={name: cap.admit(batch.segments[name], batch) for name, cap in self._segments.items()},
         )
 
-    def see(self, outcomes: Outcomes) -> Iterator[Ints]:
-        """Each row's stream number: that of its version, and then one for each segment field."""
-        versions, time_ms = outcomes.version, outcomes.time_ms
-        self._numbered_versions.update(versions.values)
-        yield self._number(list(map(Stream, versions.values)), versions.codes, time_ms)
-        for segment_by, segments in outcomes.segments.items():
-            pairs = versions.paired(segments)
-            streams = [Stream(version, segment_by, segment) for version, segment in pairs.values]
-            yield self._number(streams, pairs.codes, time_ms)
+    def number_rows(self, outcomes: Outcomes, segment_by: str | None) -> Ints:
+        """The number of each row's stream: that of its version, or of its value of this segment field."""
+        if segment_by is None:
+            streams = outcomes.version.map(Stream)
+            self._numbered_versions.update(outcomes.version.values)
+        else:
+            pairs = outcomes.version.paired(outcomes.segments[segment_by])
+            streams = pairs.map(lambda pair: Stream(pair[0], segment_by, pair[1]))
+        self._register(streams, outcomes.time_ms)
+        return streams.lookup(self.numbers.__getitem__)
 
     def pool_displaced(self) -> dict[int, int]:
         """Forgets the streams of versions that have lost their places. Maps their numbers to the pool's."""
         displaced = self._numbered_versions - self._versions.last_seen_ms.keys() - {OVERFLOW}
+        if not displaced:
+            return {}
         self._numbered_versions -= displaced
-        streams = [stream for stream in self.numbers if stream.version in displaced] if displaced else []
-        pools = []
-        for stream in streams:
-            seen_ms = np.array([self._last_seen_ms[stream]])
-            pools += self._number(
-                [stream._replace(version=OVERFLOW)], np.zeros(1, np.int64), seen_ms
-            ).tolist()
-        return dict(zip(self.forget(streams), pools, strict=True))
+        streams = [stream for stream in self.numbers if stream.version in displaced]
+        pools = [stream._replace(version=OVERFLOW) for stream in streams]
+        self._register(Coded.of(pools), np.array([self._last_seen_ms[each] for each in streams], np.int64))
+        return dict(zip(self.forget(streams), map(self.numbers.__getitem__, pools), strict=True))
 
     @staticmethod
     def are_versions(numbers: Ints) -> Bools:
@@ -115,14 +116,13 @@ class Streams:
             self._segments[name].restore(saved["segments"][name])
         return [stream for stream in self.numbers if stream.segment_by not in (None, *self._segments)]
 
-    def _number(self, streams: Sequence[Stream], codes: Ints, time_ms: Ints) -> Ints:
-        if new := [stream for stream in streams if stream not in self.numbers]:
+    def _register(self, streams: Coded[Stream], time_ms: Ints) -> None:
+        """Numbers the streams that are new, and notes when each was last seen."""
+        if new := [stream for stream in streams.values if stream not in self.numbers]:
             taken = set(self.numbers.values())
-            free = (number for number in count(int(new[0].segment_by is not None), 2) if number not in taken)
-            self.numbers.update(zip(new, free, strict=False))
-        for stream, last_ms in zip(streams, maxima(codes, time_ms, len(streams)), strict=True):
-            self._last_seen_ms[stream] = max(last_ms, self._last_seen_ms.get(stream, last_ms))
-        return np.array([self.numbers[stream] for stream in streams], np.int64).take(codes)
+            even, odd = (filterfalse(taken.__contains__, count(first, 2)) for first in (0, 1))
+            self.numbers |= {stream: next(even if stream.segment_by is None else odd) for stream in new}
+        _update_last_seen(self._last_seen_ms, streams, time_ms)
 
 
 @dataclass(slots=True)
@@ -142,11 +142,12 @@ class Cap:
         names, time_ms = names.compact(), batch.time_ms
         newcomers = sum(name not in self.last_seen_ms for name in names.values)
         if not newcomers or len(self.last_seen_ms) + newcomers <= self.places:
-            self._see(names, time_ms)
+            _update_last_seen(self.last_seen_ms, names, time_ms)
             return names
         earliest_ms = min([int(time_ms.min()), *self.last_seen_ms.values()])
         may_free_a_place = earliest_ms < int(time_ms.max()) - self.idle_ms
-        refused = (self._refuse_in_turn if may_free_a_place else self._refuse_past_cap)(names, time_ms)
+        refuse = self._refuse_in_turn if may_free_a_place else self._refuse_past_cap
+        refused = refuse(names, time_ms)
         self.pooled_events += int(batch.weight @ (refused & (batch.kind == Kind.EVENT.value)))
         return Coded(np.where(refused, len(names.values), names.codes), [*names.values, OVERFLOW]).compact()
 
@@ -158,23 +159,18 @@ class Cap:
         by_age = sorted(saved["last_seen_ms"].items(), key=lambda item: item[1])
         self.last_seen_ms, self.pooled_events = dict(by_age[-self.places :]), saved["pooled_events"]
 
-    def _see(self, names: Coded[str], time_ms: Ints) -> None:
-        for name, last_ms in zip(names.values, maxima(names.codes, time_ms, len(names.values)), strict=True):
-            self.last_seen_ms[name] = max(last_ms, self.last_seen_ms.get(name, last_ms))
-
     def _refuse_past_cap(self, names: Coded[str], time_ms: Ints) -> Bools:
         """The rows without a place, when no name can lose one during this batch."""
         admitted = set(self.last_seen_ms)
-        for name in dict.fromkeys(names.to_list()) if len(admitted) < self.places else ():
-            admitted.add(name)
-            if len(admitted) == self.places:
-                break
+        if room := self.places - len(admitted):
+            admitted.update([name for name in dict.fromkeys(names.to_list()) if name not in admitted][:room])
         has_place: Bools = names.lookup(admitted.__contains__, np.bool_)
         if has_place.any():
-            self._see(names[has_place].compact(), time_ms[has_place])
+            _update_last_seen(self.last_seen_ms, names[has_place].compact(), time_ms[has_place])
         return ~has_place
 
     def _refuse_in_turn(self, names: Coded[str], time_ms: Ints) -> Bools:
+        """The rows without a place, one by one, since an idle name may give way at any of them."""
         seen, refused = self.last_seen_ms, np.zeros(len(names), np.bool_)
         full_until_ms = -np.inf  # No place is free before this, so that most refusals need no search.
         for row, (name, now_ms) in enumerate(zip(names.to_list(), time_ms.tolist(), strict=True)):
@@ -191,3 +187,9 @@ class Cap:
             else:
                 refused[row] = True
         return refused
+
+
+def _update_last_seen(last_seen_ms: dict[Key, int], column: Coded[Key], time_ms: Ints) -> None:
+    """The column is compact."""
+    for key, last_ms in zip(column.values, maxima(column.codes, time_ms, len(column.values)), strict=True):
+        last_seen_ms[key] = max(last_ms, last_seen_ms.get(key, last_ms))

@@ -172,12 +172,6 @@ class Window:
     def change(self, change: Callable[[Cells], Cells]) -> None:
         self.slots = {slot: tuple(map(change, parts)) for slot, parts in self.slots.items()}
 
-    def fill_from(self, finer: "Window") -> None:
-        """Take over the counts of a window whose slots each lie within one of ours."""
-        for slot, parts in finer.slots.items():
-            for part in parts:
-                self.put(self.slot_of(finer.start_ms(slot)), part)
-
     def dump(self) -> dict[str, Any]:
         slots = [[slot, [part.table for part in parts]] for slot, parts in self.slots.items()]
         return {"length_s": self.length_s, "slots": slots}
@@ -216,10 +210,10 @@ class Windows(dict[str, Window]):
 
     def add(self, times_ms: Sequence[int], span: Ints, keys: Ints, counts: Ints, now_ms: int) -> None:
         """`times_ms` is from `spans`. The rows are distinct, and in order of span and key."""
-        table = np.array([keys, counts])
-        bounds = pairwise(span.searchsorted(np.arange(len(times_ms) + 1)).tolist())
+        table = np.array([keys, counts]).compress(counts != 0, axis=1)
+        bounds = pairwise(span.compress(counts != 0).searchsorted(np.arange(len(times_ms) + 1)).tolist())
         parts = [
-            (time_ms, Cells(table[:, start:end].copy()).where(counts[start:end] != 0))
+            (time_ms, Cells(table[:, start:end].copy()))
             for time_ms, (start, end) in zip(times_ms, bounds, strict=True)
             if start < end
         ]
@@ -239,6 +233,23 @@ class Windows(dict[str, Window]):
 
     def dump(self) -> list[dict[str, Any]]:
         return [window.dump() for window in self.values()]
+
+    def restore(self, saved: Iterable[Mapping[str, Any]]) -> list[str]:
+        """Fills each window from the longest saved one whose slots fit its own, and says what has changed."""
+        old, notes = list(map(Window.restored, saved)), []
+        for name, window in self.items():
+            fitting = [finer for finer in old if window.length_s % finer.length_s == 0]
+            source = max(fitting, key=lambda finer: finer.length_s, default=Window(0))
+            for slot, parts in source.slots.items():
+                for part in parts:
+                    window.put(window.slot_of(source.start_ms(slot)), part)
+            if source.length_s != window.length_s:
+                start = f"with the last {source.length_s} s of counts" if fitting else "empty"
+                notes.append(f"the {name} window is new, and starts {start}")
+        kept_s = {window.length_s for window in self.values()}
+        return notes + [
+            f"the {each.length_s} s window is dropped" for each in old if each.length_s not in kept_s
+        ]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

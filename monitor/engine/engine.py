@@ -4,8 +4,8 @@ Two times come in as arguments. `now_ms` is the clock that the windows slide by.
 time that the whole source has passed, up to which the detector may take its steps in order.
 """
 
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from monitor.core.batch import DEFAULT_MODEL, Batch
@@ -49,19 +49,12 @@ class Engine:
 
     def advance(self, watermark_ms: int, now_ms: int, *, catching_up: bool = False) -> list[Alert]:
         """Lets time pass, and gives the alerts that fired or resolved."""
-        changes = []
-        for model in self._models.values():
-            model.counts.expire(now_ms, watermark_ms)
-            decided = model.detector.advance(watermark_ms, now_ms, catching_up=catching_up)
-            changes += model.recorded(decided, now_ms)
-            model.counts.learn_delays(min(watermark_ms, now_ms, model.detector.pending_from_ms))
-        return _in_order(changes)
+        models = self._models.values()
+        return _in_order(model.advance(watermark_ms, now_ms, catching_up=catching_up) for model in models)
 
     def finish(self) -> list[Alert]:
         """At the end of a finished file, takes the steps that are still open."""
-        return _in_order(
-            [change for model in self._models.values() for change in model.recorded(model.detector.finish())]
-        )
+        return _in_order(model.finish() for model in self._models.values())
 
     def snapshot(self, now_ms: int, health: Health | None = None) -> Snapshot:
         # Until the first event names a model, the default one shows the labels, with a support of 0.
@@ -70,8 +63,8 @@ class Engine:
 
     @property
     def pending_rows(self) -> int:
-        """Evidence that waits for the watermark."""
-        return sum(model.detector.pending_rows for model in self._models.values())
+        """The rows that the detectors hold until the watermark passes them."""
+        return sum(model.pending_rows for model in self._models.values())
 
     def dump(self) -> dict[str, Any]:
         """Plain values and arrays that never change afterwards, so a store writes each array only once."""
@@ -80,7 +73,7 @@ class Engine:
     def restore(self, saved: Mapping[str, Any]) -> list[str]:
         """Keeps all that still applies under the present settings, and says what does not."""
         if ANY_MODEL in self.settings:
-            self._admit(sorted(saved, key=OVERFLOW.__eq__))  # The pool takes no model's place.
+            self._admit(sorted(saved, key=lambda name: name == OVERFLOW))  # Last, so that it takes no place.
         notes = []
         for name, model in saved.items():
             if name in self._models:
@@ -90,9 +83,9 @@ class Engine:
         return notes
 
     def _admit(self, names: Sequence[str]) -> None:
-        """Starts as many of these models as there is room for.
+        """Starts as many of these models as there is room for. The rest share the model `OVERFLOW`.
 
-        One that is not configured by name keeps its baselines until it is idle and another needs its place.
+        A model that is not configured by name stays, with its baselines, until it is idle and room is short.
         """
         new = [name for name in names if name not in self._models]
         if not new:
@@ -103,9 +96,9 @@ class Engine:
         for name in islice(idle, max(len(new) - room, 0)):
             del self._models[name]
             room += 1
-        for name in new[:room] + [OVERFLOW] * (len(new) > room):
-            if name not in self._models:
-                self._models[name] = self._new_model(name)
+        if len(new) > room:
+            new = [*new[:room], OVERFLOW]
+        self._models |= {name: self._new_model(name) for name in new if name not in self._models}
 
     def _new_model(self, name: str) -> WatchedModel:
         key = name if name in self.settings else ANY_MODEL
@@ -114,5 +107,5 @@ class Engine:
         )
 
 
-def _in_order(changes: list[Alert]) -> list[Alert]:
-    return sorted(changes, key=lambda change: change.changed_ms)
+def _in_order(changes: Iterable[list[Alert]]) -> list[Alert]:
+    return sorted(chain.from_iterable(changes), key=lambda change: change.changed_ms)

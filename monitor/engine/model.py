@@ -28,8 +28,8 @@ class WatchedModel:
         self.name = name
         self.settings = settings
         self._matcher = settings.matcher()
-        self.counts = ModelCounts(settings, windows_s, horizon_s)
-        self.detector = Detector(
+        self._counts = ModelCounts(settings, windows_s, horizon_s)
+        self._detector = Detector(
             name,
             self._matcher.labels,
             settings.alerts,
@@ -37,50 +37,54 @@ class WatchedModel:
             min_recall=settings.per_class(settings.min_recall),
             segments=settings.segments,
             max_segment_values=settings.max_segment_values,
-            weigh=self.counts.weights if horizon_s or settings.sampled else None,
+            weigh=self._counts.weights if horizon_s or settings.sampled else None,
         )
         self._incidents = IncidentLog(self._matcher.labels)
         self._unmatched = UnmatchedLabels(self._matcher)
         self._last_labelled_ms: int | None = None
 
     def add(self, batch: Batch, now_ms: int) -> None:
-        batch = self.counts.streams.admit(batch)
+        batch = self._counts.streams.admit(batch)
         sides = self._matcher.side(batch.truth), self._matcher.side(batch.prediction)
         self._unmatched.observe(batch, *sides)
         outcomes = self._matcher.paired(batch, *sides)
-        self.counts.add(outcomes, now_ms)
-        self._watch(batch, outcomes)
+        self._counts.add(outcomes, now_ms)
+        self._detect(outcomes)
         if outcomes.is_first_score.any():
             self._incidents.observe(outcomes)
             latest_ms = int(outcomes.time_ms.compress(outcomes.is_first_score).max())
             self._last_labelled_ms = max(latest_ms, self._last_labelled_ms or latest_ms)
 
-    def _watch(self, batch: Batch, outcomes: Outcomes) -> None:
-        """A shadow version serves nobody, so the detector does not see it."""
-        if not any(map(self.settings.is_shadow, batch.version.values)):
-            self.detector.observe(outcomes)
-        elif len(served := batch[batch.version.lookup(self.settings.is_shadow) == 0]):
-            self.detector.observe(self._matcher.outcomes(served))
-
-    def recorded(self, changes: list[Alert], now_ms: int = 0) -> list[Alert]:
-        """Gives the detector's changes back, once they are in the incidents."""
-        self._incidents.record(changes, now_ms, self.detector.pending_rows)
+    def advance(self, watermark_ms: int, now_ms: int, *, catching_up: bool) -> list[Alert]:
+        self._counts.expire(now_ms, watermark_ms)
+        changes = self._detector.advance(watermark_ms, now_ms, catching_up=catching_up)
+        self._incidents.record(changes, now_ms, self.pending_rows)
+        self._counts.learn_delays(min(watermark_ms, now_ms, self._detector.pending_from_ms))
         return changes
+
+    def finish(self) -> list[Alert]:
+        changes = self._detector.finish()
+        self._incidents.record(changes, 0, self.pending_rows)
+        return changes
+
+    @property
+    def pending_rows(self) -> int:
+        return self._detector.pending_rows
 
     @property
     def is_idle(self) -> bool:
         """Has left every window, and has no alert firing."""
-        return self.counts.is_empty and not any(alert.is_firing for alert in self.detector.view(0).alerts)
+        return self._counts.is_empty and not any(alert.is_firing for alert in self._detector.view(0).alerts)
 
     def snapshot(self, now_ms: int) -> ModelSnapshot:
         return ModelSnapshot(
             name=self.name,
             settings=self.settings,
-            counts=self.counts.view(now_ms),
-            detector=self.detector.view(now_ms),
+            counts=self._counts.view(now_ms),
+            detector=self._detector.view(now_ms),
             undeclared=dict(self._unmatched.undeclared),
             null_predictions=self._unmatched.null_predictions,
-            pooled_events=self.counts.streams.pooled_events,
+            pooled_events=self._counts.streams.pooled_events,
             last_labelled_ms=self._last_labelled_ms,
             incidents=self._incidents.incidents,
             latest_misses=self._incidents.latest_misses(),
@@ -89,8 +93,8 @@ class WatchedModel:
     def dump(self) -> dict[str, Any]:
         return {
             "task": self.settings.task,
-            "counts": self.counts.dump(),
-            "detector": self.detector.dump(),
+            "counts": self._counts.dump(),
+            "detector": self._detector.dump(),
             "incidents": self._incidents.dump(),
             "unmatched": self._unmatched.dump(),
             "last_labelled_ms": self._last_labelled_ms,
@@ -101,12 +105,19 @@ class WatchedModel:
             return [f"it was {saved['task']} and is now {self.settings.task}, so it starts afresh"]
         self._unmatched.restore(saved["unmatched"])
         self._last_labelled_ms = saved["last_labelled_ms"]
-        notes = self.counts.restore(saved["counts"]) + self.detector.restore(saved["detector"])
+        notes = self._counts.restore(saved["counts"]) + self._detector.restore(saved["detector"])
         if "incidents" in saved:
             self._incidents.restore(saved["incidents"])
         else:  # Format 1 kept none, so its alerts begin the record.
-            self.recorded(list(self.detector.view(0).alerts))
+            self._incidents.record(self._detector.view(0).alerts, 0, self.pending_rows)
         return notes
+
+    def _detect(self, outcomes: Outcomes) -> None:
+        """A shadow version serves nobody, so the detector does not see it."""
+        if any(map(self.settings.is_shadow, outcomes.version.values)):
+            outcomes = outcomes[outcomes.version.lookup(self.settings.is_shadow) == 0]
+        if len(outcomes):
+            self._detector.observe(outcomes)
 
 
 def _given_baselines(

@@ -5,10 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monitor.core.columns import last_of_each
 from monitor.core.grouping import Groups, sum_by
 
 
-@given(st.data(), st.sampled_from([1, 3, 2**20, 2**40]), st.sampled_from([(1, 1), (-3, 3), (0, 2**55)]))
+@given(
+    st.data(),
+    st.sampled_from([1, 3, 2**9, 2**10, 2**20, 2**40]),
+    st.sampled_from([(1, 1), (-3, 3), (0, 2**55)]),
+)
 def test_sums_are_exact_however_wide_the_keys_and_weights(data, width, weights):
     key = st.sampled_from([-1, 0, width // 2, width])
     rows = data.draw(st.lists(st.tuples(key, key, key, st.integers(*weights)), max_size=60))
@@ -37,3 +42,9 @@ def test_groups_are_those_of_a_stable_sort(rows, span):
     members = [values[groups.of_rows() == number] for number in range(len(groups))]
     assert groups.sum(values).tolist() == list(map(sum, members))
     assert groups.max(values).tolist() == list(map(max, members))
+
+
+@given(st.lists(st.sampled_from([0, 1, 5, 300])), st.integers(1, 4))
+def test_the_last_rows_of_each_code_keep_their_order(codes, most):
+    expected = [row for row, code in enumerate(codes) if codes[row:].count(code) <= most]
+    assert last_of_each(np.array(codes, np.int64), most).tolist() == expected

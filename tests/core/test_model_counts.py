@@ -16,6 +16,7 @@ from monitor.core.matching import Matcher
 from monitor.core.model_settings import ModelSettings
 from monitor.core.streams import Stream
 from tests.core.events import (
+    DAY,
     HOUR,
     LABELS,
     MINUTE,
@@ -154,6 +155,23 @@ def test_counters_hold_every_truth_and_apart_from_that_what_corrections_took_bac
             counted, retracted = outcomes_of(each.lifetime), outcomes_of(each.retracted)
             assert counted >= outcomes_in(in_stream(first, stream))
             assert counted == outcomes_in(in_stream(final, stream)) + retracted
+
+
+@pytest.mark.parametrize("batches", [1, 2])
+def test_a_pair_that_is_taken_back_at_once_is_in_both_counters_however_it_is_batched(batches):
+    pair, engine = Event("A", "B", kind=Kind.PAIR), new_engine()
+    rows = [pair, pair._replace(weight=-1)]
+    for part in [rows] if batches == 1 else [rows[:1], rows[1:]]:
+        (stream,) = streams_of(feed(engine, part)).values()
+    assert stream.lifetime.fn.tolist() == stream.retracted.fn.tolist() == [1, 0, 0]
+    assert stream.windows["5m"].counts.events == 0
+
+
+def test_events_far_apart_in_one_batch_each_count_when_the_window_is_over_them():
+    times_ms = [START - 400 * DAY, START, START + 3 * SECOND, START + 400 * DAY]
+    engine = new_engine(windows=["1s"])
+    engine.add(batch_of([Event("A", "A", time_ms) for time_ms in times_ms]), START)
+    assert [scores_of(engine, now_ms, "1s").counts.events for now_ms in times_ms] == [0, 1, 1, 1]
 
 
 def outcomes_of(counts):
