@@ -208,6 +208,13 @@ def test_rows_that_differ_only_where_it_does_not_matter_are_folded(content, opti
     assert repeats.rows.tolist() == [1_000]
 
 
+def test_a_weight_whose_point_may_mark_thousands_is_refused(command, write, any_size):
+    done = command("report", write("truth;pred;w\na;a;0,5\na;b;1.500\n"), "--weight", "w")
+    assert (done.status, 'row 2: the weight in "w" is "1.500"' in done.err) == (2, True)
+    done = command("report", write("truth;pred;w\na;a;0.5\na;b;1.500\n"), "--weight", "w", "--json")
+    assert done.json["accuracy"] == 0.25
+
+
 def test_a_file_may_have_a_column_of_scores_for_each_of_1000_classes(command, write):
     names = [f"c{number}x" for number in range(1_000)]
     name = write(f"truth,{','.join(names)}\n" + ("c0x,0.5" + ",0.0005" * 999 + "\n") * 3_000)

@@ -226,7 +226,7 @@ class FoldedFile:
         """NaN for one that cannot be used. An event with no truth is in no score, and needs no weight."""
         if not self._weight:
             return np.ones(len(batch))
-        numbers = read_numbers(batch.segments[self._weight].map(_unless_ambiguous))
+        numbers = read_numbers(_without_ambiguous(batch.segments[self._weight]))
         numbers[(numbers < 0) | (numbers > MAX_SAMPLE_WEIGHT)] = np.nan
         return np.where(batch.truth.lookup(has_truth, np.bool_), numbers, 0)
 
@@ -333,6 +333,8 @@ class FoldedFile:
         raise file.mapping.not_found(given, "truth") if given else file.mapping.no_column("truth")
 
 
-def _unless_ambiguous(number: str) -> str | None:
-    """The comma in `1,200` may mark decimals or thousands."""
-    return None if "," in number and MAYBE_THOUSANDS.fullmatch(number) else number
+def _without_ambiguous(numbers: Coded[str]) -> Coded[str | None]:
+    """In a column with commas, the mark in `1,200` or `1.200` may be for decimals or for thousands."""
+    if "," not in "".join(numbers.values):
+        return numbers
+    return numbers.map(lambda number: None if MAYBE_THOUSANDS.fullmatch(number) else number)
