@@ -130,3 +130,9 @@ def test_a_replay_that_cannot_be_done_says_why(command, write, arguments, messag
 def test_a_quiet_replay_of_truths_for_only_what_was_flagged_says_so(command, write):
     name = write("truth,prediction\n" + (",ok\n" * 8 + "fraud,fraud\nok,fraud\n") * 300)
     assert "far fewer truths" in " ".join(command("replay", name).out.split())
+
+
+def test_a_quiet_replay_says_how_long_a_collapse_could_go_unseen(command, write):
+    done = command("replay", write("truth,pred\n" + ("a,a\n" * 99 + "b,b\n") * 30))
+    assert "no alerts" in done.out
+    assert 'slowest to alert is "b" (a collapse takes ' in done.out

@@ -89,3 +89,6 @@ def _poorly_watched(model: ModelSnapshot) -> Iterator[str]:
         if applies.any():
             classes = listed([with_delay(label) for label in np.flatnonzero(applies).tolist()], str)
             yield f"Model {model.name}: too {why} to watch: {classes}."
+    if len(others := np.flatnonzero(watch.is_watched & ~watch.is_too_rare & ~watch.is_too_noisy)):
+        slowest = int(others[watch.collapse_delay_s[others].argmax()])
+        yield f"Model {model.name}: the watched class that is slowest to alert is {with_delay(slowest)}."

@@ -232,8 +232,8 @@ class Delimited(ColumnTable):
 
 
 def _rows_where(tests: Sequence[tuple[Column, Callable[[Any], bool]]]) -> Ints:
-    """The rows that pass the test of every column. Few pass the first, so the others cost little."""
-    (column, test), *others = tests
+    """The rows that pass the test of every column. The column with the fewest values goes first."""
+    (column, test), *others = sorted(tests, key=lambda each: len(each[0].values))
     rows = np.flatnonzero(column.lookup(test, np.bool_))
     for column, test in others:
         rows = rows[np.fromiter(map(test, column[rows].to_list()), np.bool_, len(rows))]
