@@ -1,26 +1,42 @@
-"""How often the intervals hold the true recall, and when alerts fire: `python -m benchmarks.truth`."""
+"""How often the intervals hold the true scores, and when alerts fire: `python -m benchmarks.truth`."""
 
 import argparse
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import median
 
 import numpy as np
 
 from benchmarks.measuring import print_header, print_row
-from benchmarks.truth.cases import CASES, START, play
+from benchmarks.truth.cases import CASES, trial
 from monitor.core.durations import describe_duration
 
 
-def trial(case, seed):
-    """Every recall of `fraud` that is shown, as (true, shown, lower, upper), and the times of all alerts."""
-    shown, alerts_ms = [], []
-    for _, model, alerts in play(case, seed):
-        alerts_ms += [(a.fired_ms - START, a.level) for a in alerts if a.is_firing and not a.is_dip]
-        for each in model.streams:
-            scores, true = each.windows[case.window], case.recall_of(each.stream.version)
-            shown.append((true, scores.recall[1], *(bound[1] for bound in scores.recall_interval)))
-            shown.append((true, each.recent.recall[1], each.recent.lower[1], each.recent.upper[1]))
-    shown = np.array(shown)
-    return shown[~np.isnan(shown[:, 2])], alerts_ms
+def share(flags):
+    return f"{flags.mean():.0%}" if len(flags) else ""
+
+
+def row_of(case, trials):
+    readings = np.concatenate([each for each, _ in trials]).view(np.recarray)
+    recalls = readings[readings.score == "recall"]
+    is_withheld = np.isnan(recalls.shown)
+    holds = (readings.lower <= readings.true) & (readings.true <= readings.upper)
+    sixth = (readings.time_ms - 1) * 6 // case.length_ms
+    bad_ms, alerts = case.bad_from_ms, [each for _, each in trials]
+    to_page_ms = median(
+        min((ms - bad_ms for ms, level in each if ms >= bad_ms and level == "page"), default=np.inf)
+        for each in alerts
+    )
+    return (
+        share(holds),
+        share(min((holds[sixth == each] for each in np.unique(sixth)), key=np.mean)),
+        share(is_withheld),
+        share(is_withheld[recalls.time_ms > case.horizon_ms + case.step_ms]),
+        str(sum(any(ms < bad_ms for ms, _ in each) for each in alerts)) if bad_ms else "",
+        describe_duration(to_page_ms / 1000)
+        if np.isfinite(to_page_ms)
+        else "never" * (bad_ms < case.length_ms),
+    )
 
 
 def main():
@@ -31,34 +47,16 @@ def main():
     print_header(
         "case",
         "intervals that hold",
-        "withheld",
-        "mean error",
+        "in the worst sixth",
+        "recalls withheld",
+        "after a horizon",
         "runs with a false alert",
-        "runs that page",
-        "after",
+        "median time to page",
     )
-    for name in given.cases or CASES:
-        case = CASES[name]
-        shown, alerts_ms = zip(*(trial(case, seed) for seed in range(given.seeds)), strict=True)
-        true, recall, lower, upper = np.concatenate(shown).T
-        bad_from_ms = case.bad_from_ms
-        delays_ms = [
-            min(
-                (ms - bad_from_ms for ms, level in each if ms >= bad_from_ms and level == "page"),
-                default=np.inf,
-            )
-            for each in alerts_ms
-        ]
-        errors = (recall - true)[~np.isnan(recall)]
-        print_row(
-            name,
-            f"{np.mean((lower <= true) & (true <= upper)):.1%}",
-            f"{np.isnan(recall).mean():.0%}",
-            f"{errors.mean():+.3f}" if len(errors) else "",
-            str(sum(any(ms < bad_from_ms for ms, _ in each) for each in alerts_ms)),
-            str(np.isfinite(delays_ms).sum()) if bad_from_ms < case.length_ms else "",
-            describe_duration(median(delays_ms) / 1000) if np.isfinite(median(delays_ms)) else "",
-        )
+    with ProcessPoolExecutor() as pool:
+        for name in given.cases or CASES:
+            trials = list(pool.map(partial(trial, CASES[name]), range(given.seeds)))
+            print_row(name, *row_of(CASES[name], trials))
 
 
 if __name__ == "__main__":

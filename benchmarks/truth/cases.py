@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.core.batch import DEFAULT_MODEL, OFFSET_BITS, Batch
+from monitor.core.batch import DEFAULT_MODEL, OFFSET_BITS, Batch, Kind
 from monitor.core.columns import Coded
 from monitor.core.model_settings import ModelSettings
 from monitor.engine.engine import Engine
@@ -26,6 +27,7 @@ REVIEWED = 0.02
 class Events(NamedTuple):
     time_ms: np.ndarray
     is_new: np.ndarray  # Of the version that is rolled out.
+    recall: np.ndarray  # The chance that a fraud at this time is flagged.
     truth: np.ndarray
     prediction: np.ndarray
 
@@ -59,15 +61,36 @@ def ok_unless_flagged(random, events):
     return [first, *chargebacks(random, events, ~is_flagged)]
 
 
-def errors_first(random, events):
-    """Errors in about 10 minutes, and hits in about 6 hours."""
-    mean_ms = np.where(events.truth == events.prediction, 6 * HOUR, 10 * MINUTE)
-    return [(np.arange(len(mean_ms)), events.truth, random.exponential(mean_ms))]
+# Shapes of delay. Each gives the delays of predictions at these times, with about these means.
+def fixed(_random, _time_ms, mean_ms):
+    return mean_ms
 
 
-def errors_first_exactly(_, events):
-    delay_ms = np.where(events.truth == events.prediction, 6 * HOUR, 10 * MINUTE)
-    return [(np.arange(len(delay_ms)), events.truth, delay_ms)]
+def uniform(random, _, mean_ms):
+    return random.uniform(0.5 * mean_ms, 1.5 * mean_ms)
+
+
+def exponential(random, _, mean_ms):
+    return random.exponential(mean_ms)
+
+
+def lognormal(random, _, mean_ms):
+    return mean_ms * random.lognormal(-0.5, 1, len(mean_ms))
+
+
+def batched(_, time_ms, mean_ms):
+    """At the next run of a job, so that a mean of 12 hours is a daily batch."""
+    return -time_ms % (2 * mean_ms)
+
+
+def by_outcome(shape, hits_ms, errors_ms, random, events):
+    mean_ms = np.where(events.truth == events.prediction, hits_ms, errors_ms)
+    return [(np.arange(len(mean_ms)), events.truth, shape(random, events.time_ms, mean_ms))]
+
+
+def slow_misses(shape, others_ms, misses_ms, random, events):
+    mean_ms = np.where(events.truth > events.prediction, misses_ms, others_ms)
+    return [(np.arange(len(mean_ms)), events.truth, shape(random, events.time_ms, mean_ms))]
 
 
 def any_outcome_alike(random, events):
@@ -81,6 +104,7 @@ class Case:
     recall: float = HEALTHY
     new_recall: float | None = None  # Of the version that takes over at `rollout_ms`, if any does.
     rollout_ms: int = 65 * DAY
+    keeps_name: bool = False  # The recall changes within one version.
     length_ms: int = 85 * DAY
     step_ms: int = DAY
     a_day: int = 2_500
@@ -97,13 +121,10 @@ class Case:
             return 0
         return self.length_ms if self.new_recall in (None, self.recall) else self.rollout_ms
 
-    def recall_of(self, version):
-        return self.new_recall if version == "new" else self.recall
-
 
 BY_DEFAULT = {"default_truth": "ok"}
 DEFECTS = Case(
-    errors_first,
+    partial(by_outcome, exponential, 6 * HOUR, 10 * MINUTE),
     recall=0.9,
     new_recall=0.9,
     rollout_ms=36 * HOUR,
@@ -115,35 +136,61 @@ DEFECTS = Case(
     window="24h",
     window_ms=DAY,
 )
+FIXED_DELAYS = replace(DEFECTS, labelling=partial(by_outcome, fixed, 6 * HOUR, 10 * MINUTE))
+GIVEN = {"baseline": {"ok": 1 - FALSE_POSITIVES, "fraud": DEFECTS.recall}}
+FALL = Case(reviews_and_chargebacks, BY_DEFAULT, new_recall=0.3, keeps_name=True, length_ms=125 * DAY)
+COLD_START = replace(DEFECTS, settings=GIVEN, new_recall=None, length_ms=24 * HOUR, a_day=20_000, share=0.05)
+SHAPES = fixed, uniform, exponential, lognormal, batched
 CASES = {
     "healthy": Case(reviews_and_chargebacks, BY_DEFAULT),
     "renamed": Case(reviews_and_chargebacks, BY_DEFAULT, new_recall=HEALTHY),
     "renamed, no setting": Case(reviews_and_chargebacks, new_recall=HEALTHY),
     "broken": Case(reviews_and_chargebacks, BY_DEFAULT, new_recall=0.11),
     "broken, no setting": Case(reviews_and_chargebacks, new_recall=0.11),
+    "falls within a version": FALL,
     "ok for all": Case(ok_for_all, {"baseline": {"fraud": HEALTHY}}, recall=0.135),
     "ok unless flagged": Case(ok_unless_flagged, {"baseline": {"fraud": HEALTHY}}, recall=0.135),
     "reviews only": Case(reviews, {"sampled": True}),
+    "reviews only, broken": Case(reviews, {"sampled": True}, new_recall=0.11, length_ms=125 * DAY),
     "reviews only, no setting": Case(reviews),
     "reviews only, event_count": Case(reviews, unflagged_count=50),
     "errors first": DEFECTS,
-    "errors first, fixed delays": replace(DEFECTS, labelling=errors_first_exactly),
     "errors first, collapse": replace(DEFECTS, new_recall=0.0),
+    "errors first, fixed delays": FIXED_DELAYS,
+    "errors first, fixed delays, collapse": replace(FIXED_DELAYS, new_recall=0.0),
+    "errors first, fixed delays, given baseline": replace(FIXED_DELAYS, settings=GIVEN),
+    "errors first, fixed delays, given baseline, collapse": replace(
+        FIXED_DELAYS, settings=GIVEN, new_recall=0.0
+    ),
+    "errors first, falls within a version": replace(
+        DEFECTS, new_recall=0.4, keeps_name=True, length_ms=3 * DAY
+    ),
+    **{
+        f"cold start, {name}, {shape.__name__}": replace(
+            COLD_START, labelling=partial(slow, shape, *means_ms)
+        )
+        for name, slow, means_ms in (
+            ("slow hits", by_outcome, (4 * HOUR, 10 * MINUTE)),
+            ("slow misses", slow_misses, (10 * MINUTE, 4 * HOUR)),
+        )
+        for shape in SHAPES
+    },
 }
 
 
 def events_of(case, random):
     count = random.poisson(case.a_day * case.length_ms / DAY)
     time_ms = START + np.sort(random.integers(0, case.length_ms, count))
-    is_new = (time_ms >= START + case.rollout_ms) & (case.new_recall is not None)
+    has_changed = (time_ms >= START + case.rollout_ms) & (case.new_recall is not None)
     truth = random.random(count) < case.share
-    recall = np.where(is_new, case.new_recall or 0, case.recall)
+    recall = np.where(has_changed, case.new_recall or 0, case.recall)
     prediction = random.random(count) < np.where(truth, recall, FALSE_POSITIVES)
-    return Events(time_ms, is_new, truth.astype(np.int64), prediction.astype(np.int64))
+    is_new = has_changed & (not case.keeps_name)
+    return Events(time_ms, is_new, recall, truth.astype(np.int64), prediction.astype(np.int64))
 
 
 def topics_of(case, seed):
-    """The predictions, and then each topic of truths. Each is in order of time."""
+    """The predictions, and then each topic of truths. Each is in order of time. Ids are numbers."""
     random = np.random.default_rng(seed)
     events = events_of(case, random)
     truths = case.labelling(random, events)
@@ -151,7 +198,7 @@ def topics_of(case, seed):
 
     def topic(number, rows, time_ms, **columns):
         nothing = Coded.constant(None, len(rows))
-        batch = replace(Batch.of(nothing, nothing, time_ms), id=rows.astype(str).astype(object), **columns)
+        batch = replace(Batch.of(nothing, nothing, time_ms), id=rows.astype(object), **columns)
         batch = batch[np.argsort(time_ms, kind="stable")]
         return replace(batch, position=number << OFFSET_BITS | np.arange(len(rows)))
 
@@ -169,16 +216,89 @@ def topics_of(case, seed):
     ]
 
 
-def play(case, seed, order=slice(None)):
-    """After each step: the time since the start, the model's snapshot, and the alerts that changed."""
+def joined(case, predictions, *truths):
+    """What the join makes of these topics, at a small part of its cost. An id has two truths at most."""
+    truths = Batch.concatenate(truths)
+    truths = truths[np.argsort(truths.time_ms, kind="stable")]
+    ids = predictions.id.astype(np.int64)
+    rows, labels = ids.searchsorted(truths.id.astype(np.int64)), truths.truth.lookup(LABELS.index)
+    delays_ms = truths.time_ms - predictions.time_ms[rows]
+
+    def counted(kind, rows, truth, delay_ms, sign=1):
+        own, ones = replace(predictions, id=None)[rows], np.ones(len(rows), np.int64)
+        columns = {
+            "time_ms": own.time_ms + delay_ms,
+            "weight": sign * own.weight,
+            "observations": sign * ones,
+        }
+        return replace(own, kind=kind * ones, truth=truth, label_delay_ms=delay_ms * ones, **columns)
+
+    every, first = np.arange(len(predictions)), np.full(len(predictions), -1)
+    labelled, places = np.unique(rows, return_index=True)
+    first[labelled] = np.where(delays_ms[places] <= case.horizon_ms, places, -1)
+    is_correction = (first[rows] >= 0) & (labels != labels[first[rows]])
+    new, old = np.append(first[first >= 0], np.flatnonzero(is_correction)), first[rows[is_correction]]
+    parts = [
+        counted(Kind.EVENT, every, Coded.constant(None, len(every)), 0),
+        counted(Kind.PAIR, rows[new], truths.truth[new], delays_ms[new]),
+        counted(Kind.CORRECTION, rows[old], truths.truth[old], delays_ms[old], -1),
+    ]
+    # A correction takes back a pair at that pair's own time, but is read when the new label comes.
+    reads_ms = [parts[0].time_ms, parts[1].time_ms, truths.time_ms[is_correction]]
+    if default := case.settings.get("default_truth"):
+        silent = every[first < 0]
+        parts.append(counted(Kind.PAIR, silent, Coded.constant(default, len(silent)), case.horizon_ms))
+        reads_ms.append(parts[-1].time_ms + 1)
+    order = np.argsort(read_ms := np.concatenate(reads_ms), kind="stable")
+    return read_ms[order], Batch.concatenate(parts)[order]
+
+
+def play(case, seed, through_join=None):
+    """After each step: the time since the start, the model's snapshot, and the alerts that changed.
+
+    `through_join` has the real join read the topics, in the order of this slice.
+    """
     models = {DEFAULT_MODEL: ModelSettings(labels=LABELS, **case.settings)}
     engine = Engine(models, {case.window: case.window_ms // 1000}, horizon_s=case.horizon_ms // 1000)
-    topics = topics_of(case, seed)[order]
+    topics = topics_of(case, seed)
     with ExitStack() as stack:
-        scorer = Scorer(engine, MessageCounts(), TemporaryJoin(case.horizon_ms / 1000, stack, models))
+        if through_join:
+            inputs = [(each.time_ms, replace(each, id=each.id.astype(str).astype(object))) for each in topics]
+            inputs, join = inputs[through_join], TemporaryJoin(case.horizon_ms / 1000, stack, models)
+        else:
+            inputs, join = [joined(case, *topics)], None
+        scorer = Scorer(engine, MessageCounts(), join)
         for now_ms in range(START + case.step_ms, START + case.length_ms + 1, case.step_ms):
-            for topic in topics:
-                if len(batch := topic[slice(*topic.time_ms.searchsorted([now_ms - case.step_ms, now_ms]))]):
+            for read_ms, events in inputs:
+                if len(batch := events[slice(*read_ms.searchsorted([now_ms - case.step_ms, now_ms]))]):
                     scorer.add(batch, now_ms)
             alerts = scorer.advance(now_ms - 1, now_ms)
             yield now_ms - START, scorer.snapshot(now_ms).models[0], alerts
+
+
+def trial(case, seed):
+    """Each reading of `fraud` that has an interval, and the time and level of each alert.
+
+    A window's true score is that of the version's predictions in it, or else of its last one.
+    """
+    events, readings, alerts = events_of(case, np.random.default_rng(seed)), [], []
+    frauds = Events(*(column[events.truth == 1] for column in events))
+    for time_ms, model, changes in play(case, seed):
+        alerts += [
+            (each.fired_ms - START, each.level) for each in changes if each.is_firing and not each.is_dip
+        ]
+        for each in model.streams:
+            is_new, ages_ms = each.stream.version == "new", START + time_ms - frauds.time_ms
+            is_own = (frauds.is_new == is_new) & (ages_ms > 0)
+            recalls = frauds.recall[is_own] if is_own.any() else events.recall[[-is_new]]
+            recall = recalls[-max((ages_ms[is_own] < case.window_ms).sum(), 1) :].mean()
+            precision = 1 - 1 / (1 + recall * case.share / (FALSE_POSITIVES * (1 - case.share)))
+            scores = each.windows[case.window]
+            for score, true, columns in (
+                ("recall", recall, (scores.recall, *scores.recall_interval)),
+                ("precision", precision, (scores.precision, *scores.precision_interval)),
+                ("last_100", recalls[-100:].mean(), each.recent[2:]),
+            ):
+                readings.append((time_ms, is_new, score, true, *(column[1] for column in columns)))
+    readings = np.rec.fromrecords(readings, names="time_ms,is_new,score,true,shown,lower,upper")
+    return readings[~np.isnan(readings.lower)], alerts

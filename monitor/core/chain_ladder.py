@@ -7,37 +7,89 @@ hits first, and a retired one shows only its misses. To allow for that:
    enough to have reached each bucket. That is the actuaries' chain ladder, in its additive form.
 2. A stream's *exposure* in a span is the number of its predictions whose label, if they have this outcome,
    is due in that span. A count divided by its exposure is free of the delay.
+3. That count is still of older predictions for the slower outcome. See `trend`.
 
-None of this applies until delay is shown to depend on the outcome.
+None of this applies until delay is shown to depend on the outcome. Until it could be, see `is_too_early`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, log, log2
+from math import ceil, exp, log2
+from typing import NamedTuple
 
 import numpy as np
 
-from monitor.core.cells import Cells
 from monitor.core.columns import Bools, Floats, Ints
-from monitor.core.completeness import FALSE_POSITIVE, HIT, MISS, Coverage, Exposure
+from monitor.core.completeness import FALSE_POSITIVE, HIT, MISS, Coverage, Exposure, Pending
 from monitor.core.grouping import Groups, sum_by
 from monitor.core.model_settings import ModelSettings
+from monitor.core.scores import ratio
 
 _PROMPT_S = 60  # Shorter delays are all one bucket. Each later bucket ends √2 times as late as it begins.
 COHORTS_AN_OCTAVE, VOLUMES_AN_OCTAVE = 4, 8  # Bins of time merge as they age; see `time_bins`.
 _LEAST_REACHED = 0.02  # The share of predictions that must have reached a bucket for it to be fitted.
 _DEPENDENCE_RISK = 1e-4  # That one fit shows a dependence where there is none.
+_SUSPICION_RISK = 0.3  # That it suspects one, which only widens intervals.
 _TESTED_CLASSES = 200  # Those with the most errors.
+_FEW_LABELS = 5  # Of an outcome. They tell nothing of its delay.
+# Unlabelled predictions may be one slow outcome of a class if they are under this share of all predictions,
+# and under so many times the class's own. Any more are taken for partial coverage.
+_FEW_UNLABELLED, _MOST_OVERDUE = 0.1, 3
 _FEW_CORRECTIONS = 0.02
-_Z = 1.645
+_Z = 1.645  # For each bound of an exposure.
 _ODDS_PREDICTIONS = 200  # The odds at a moment are those of the span of a stream's latest so many.
 
-# What a row of cohorts counts: an outcome, that outcome plus `RETRACTED`, or one of the last two. All but
+# The kinds of count in `Cohorts`: an outcome, that outcome plus `RETRACTED`, or one of the last two. All but
 # `EVENTS` count observations; see `Batch`.
 RETRACTED, PREDICTIONS, EVENTS = 3, 6, 7
 
 Due = Callable[[Floats], Floats]  # For each delay, the predictions whose labels it would bring in some span.
+
+
+class Cohorts(NamedTuple):
+    """The run-off triangle, as sparse columns. A cohort is the predictions of one bin of time."""
+
+    start_s: Ints
+    kind: Ints
+    label: Ints  # A miss has its true class, and the rest their predicted one.
+    bucket: Ints
+    counts: Ints
+
+    def where(self, keep: Bools) -> "Cohorts":
+        return Cohorts._make(column[keep] for column in self)
+
+    def totals(self, classes: int) -> Floats:
+        """By kind and class, with one more for the values that are no class."""
+        shape = EVENTS + 1, classes + 1
+        sums = np.bincount(self.kind * shape[1] + self.label, self.counts, shape[0] * shape[1])
+        return sums.reshape(shape).astype(np.float64)
+
+
+class Cumulative(NamedTuple):
+    """The number of predictions before each time, for `np.interp`."""
+
+    times_s: Floats
+    totals: Floats
+
+    @staticmethod
+    def of(starts_s: Ints, widths_s: Ints, counts: Ints, first_s: int, now_s: int) -> "Cumulative":
+        """Each count is spread evenly over its bin."""
+        times_s = np.column_stack([starts_s, starts_s + widths_s]).ravel()
+        totals = np.column_stack([np.zeros(len(counts)), counts]).ravel().cumsum()
+        times_s = times_s.clip(first_s, max(now_s, first_s + 1))
+        return Cumulative(np.append(float(first_s), times_s), np.append(0.0, totals))
+
+    def due_between(self, start_s: Floats | Ints | float, end_s: Floats | Ints | float) -> Due:
+        return lambda delay_s: np.interp(end_s - delay_s, *self) - np.interp(start_s - delay_s, *self)
+
+
+class _Distribution(NamedTuple):
+    """Of the delay, by outcome and class."""
+
+    shares: Floats  # By fitted bucket.
+    variances: Floats  # Of the shares.
+    labels: Floats  # That it rests on.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,266 +98,352 @@ class DelayFit:
 
     settings: ModelSettings
     horizon_s: int
-    cohorts: Ints  # Columns: when the cohort begins, what is counted, class, bucket of delay, and count.
+    cohorts: Cohorts
     first_s: int
     fitted_s: int
-    has_older_pairs: bool
+    has_older_pairs: bool  # Of predictions from before `first_s`.
 
     @property
     def classes(self) -> int:
         return len(self.settings.labels)
 
-    @cached_property
-    def edges_s(self) -> Floats:
-        return bucket_edges(self.horizon_s)
-
-    @property
-    def has_default(self) -> bool:
-        return self.settings.default_truth is not None
-
-    @cached_property
-    def age_s(self) -> float:
-        """The longest delay that the predictions so far can tell of."""
-        times_s, totals = _knots(*self._cohort_totals, self.first_s, self.fitted_s)
-        return self.fitted_s - float(np.interp(_LEAST_REACHED * totals[-1], totals, times_s))
-
     @property
     def is_mature(self) -> bool:
         """No first label can be slower than those that have been seen."""
-        return self.age_s > self.horizon_s + 1
+        return self._age_s > self.horizon_s + 1
 
-    @cached_property
+    @property
     def depends_on_outcome(self) -> bool:
         if self.has_older_pairs and not self.is_mature:  # Their volume, and so any exposure, is not known.
             return False
-        is_default = self.edges_s[self._buckets] == self.horizon_s
-        return bool(self.has_default and is_default.any()) or self._shows_dependence()
+        return self._has_defaults or self._dependence_p_value < _DEPENDENCE_RISK
+
+    @cached_property
+    def is_too_early(self) -> bool:
+        """Most predictions lack a label, and theirs may yet come.
+
+        The labels so far may then be of any one outcome, and no test could tell.
+        """
+        if not self._is_young:
+            return False
+        totals = self._totals if self.lacks_hits else self._oldest
+        return _unlabelled(totals).sum() > totals[PREDICTIONS].sum() / 2 and (
+            self.lacks_hits or self._get_slower
+        )
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(len(self._buckets))
+
+    @cached_property
+    def lacks_hits(self) -> bool:
+        """There have been next to none, or most errors are of cohorts that have had none."""
+        start_s, kind, _, _, counts = self.cohorts
+        has_hits = np.isin(start_s, start_s[kind == HIT])
+        with_hits, without = (counts[(kind == MISS) & each].sum() for each in (has_hits, ~has_hits))
+        return bool(self._labels[HIT, -1].sum() < _FEW_LABELS or without > with_hits + _FEW_LABELS)
+
+    @cached_property
+    def may_be_overdue(self) -> Bools:
+        """By outcome and class: it has had next to no labels, and a few old predictions lack theirs."""
+        older = self._older.totals(self.classes)
+        overdue, predictions = _unlabelled(older).sum(), older[PREDICTIONS]
+        most = np.minimum(_FEW_UNLABELLED * predictions.sum(), _MOST_OVERDUE * predictions)
+        is_plausible = (overdue < most) & (overdue > 0 and self._is_young)
+        return np.where(self._labels.sum(axis=2) < _FEW_LABELS, is_plausible, False)
+
+    @property
+    def is_settled(self) -> bool:
+        """Slower labels than those so far would not change the recall that is being counted."""
+        if self.is_too_early or (self.settings.default_truth is not None and not self.is_mature):
+            return False
+        return not self.depends_on_outcome or self.longest_delay_s < np.inf
+
+    @property
+    def tells_coverage(self) -> bool:
+        return bool(len(self._older.counts))
 
     @cached_property
     def coverage(self) -> Coverage | None:
         """Of the older cohorts. None if it is even enough, or `default_truth` will make it so."""
-        cohort_s, what, label, _, counts = self._older.T
-        if self.has_default or self.settings.multi_label or not len(counts):
+        if self.settings.default_truth is not None or self.settings.multi_label or not self.tells_coverage:
             return None
-        cohort = Groups(cohort_s).of_rows()
+        start_s, kind, label, _, counts = self._older
+        cohort = Groups(start_s).of_rows()
         labelled, predicted = np.zeros((2, cohort.max() + 1, self.classes + 1))
-        np.add.at(labelled, (cohort, label), counts * np.isin(what, [HIT, FALSE_POSITIVE]))
-        np.add.at(predicted, (cohort, label), counts * (what == PREDICTIONS))
+        np.add.at(labelled, (cohort, label), counts * np.isin(kind, [HIT, FALSE_POSITIVE]))
+        np.add.at(predicted, (cohort, label), counts * (kind == PREDICTIONS))
         coverage = Coverage.of(labelled, predicted)
         return coverage if self.settings.sampled or coverage.is_thin.any() else None
 
     @cached_property
     def event_count(self) -> Floats | None:
         """By predicted class, where it differs so much between them that it must be a sampling weight."""
-        _, what, label, _, counts = self.cohorts.T
-        events, predictions = (
-            self._by_class(label, counts * (what == each)) for each in (EVENTS, PREDICTIONS)
-        )
-        means = events[predictions > 0] / predictions[predictions > 0]
-        if not len(means) or means.max() < 2 * means.min():
-            return None
-        event_count: Floats = np.maximum(events / predictions.clip(1), 1)
-        return event_count
+        means = ratio(self._totals[EVENTS], self._totals[PREDICTIONS])
+        return np.fmax(means, 1) if np.fmax.reduce(means) >= 2 * np.fmin.reduce(means) else None
+
+    @cached_property
+    def events_a_label(self) -> float:
+        """At most."""
+        return float(np.fmax.reduce(ratio(self._totals[EVENTS], self._totals[PREDICTIONS]), initial=1))
 
     @cached_property
     def median_delay_s(self) -> Floats:
         """By outcome and class. NaN where there has been no such label."""
-        labels, _ = self._labels
-        if not len(self._buckets):
-            return np.full(labels.shape[:2], np.nan)
-        shares = self._shares(labels)
-        bucket = (shares.cumsum(axis=2) >= 0.5).argmax(axis=2)
-        own, upto = (
-            np.take_along_axis(each, bucket[..., None], 2)[..., 0] for each in (shares, shares.cumsum(2))
-        )
-        low_s, high_s = self.edges_s[self._buckets[bucket]], self.edges_s[self._buckets[bucket] + 1]
-        return np.where(
-            labels.any(axis=2), high_s - (high_s - low_s) * (upto - 0.5) / own.clip(1e-12), np.nan
-        )
+        cumulative = self._cdf
+        above = (cumulative >= 0.5).argmax(axis=2, keepdims=True)
+        low, high = (np.take_along_axis(cumulative, each, 2) for each in (above - 1, above))
+        low_s, high_s = self._edges_s[above - 1], self._edges_s[above]
+        median_s = low_s + (high_s - low_s) * ratio(0.5 - low, high - low)
+        return np.where(self._labels.any(axis=2), median_s[..., 0], np.nan)
+
+    @cached_property
+    def slowest_s(self) -> Floats:
+        """By outcome and class, the delay by which nearly all of its labels so far have come."""
+        slowest_s: Floats = self._edges_s[(self._cdf >= 0.98).argmax(axis=2)]
+        return slowest_s
 
     @cached_property
     def longest_delay_s(self) -> float:
         """After which every outcome has nearly all its labels. Infinite while that is not known."""
-        shares, _, labels = self._distribution
-        if (self._tail[labels > 0] > 0.1).any():
-            return np.inf
-        return float(
-            self.edges_s[self._buckets[(shares.cumsum(axis=2) >= 0.98).argmax(axis=2)[labels > 0].max()] + 1]
-        )
+        is_seen = self._labels.any(axis=2)
+        return np.inf if (self._tail[is_seen] > 0.1).any() else float(self.slowest_s[is_seen].max(initial=0))
 
-    def exposure(self, due: Due, *, allow_for_tail: bool) -> Exposure:
+    def pending(self, unfitted: Cohorts) -> Pending | None:
+        """The scores that labels still to come could change, although no exposure allows for them."""
+        if not self._is_young:
+            return None
+        totals = self._totals + unfitted.totals(self.classes)
+        share = self._unlabelled_share(totals)
+        lacks_errors = self._labels[MISS, -1].sum() < _FEW_LABELS and self._get_slower
+        is_suspected = not self.depends_on_outcome and self._dependence_p_value < _SUSPICION_RISK
+        is_open = self.may_be_overdue | self.may_be_overdue[HIT]
+        if self.is_too_early or lacks_errors or is_suspected:
+            is_open[:] = True
+        else:
+            share = np.minimum(share, self._unlabelled_share(self._older.totals(self.classes)))
+        if not (is_open.any() and share.any()):
+            return None
+        has_only_errors = self.is_too_early and totals[MISS].sum() > 2 * totals[HIT].sum() + 2
+        return Pending(share, is_open, is_biased=self.depends_on_outcome or has_only_errors)
+
+    def exposure(self, due: Due) -> Exposure:
         low, middle, high = _exposure(due(self._delays_s), *self._distribution)
-        return Exposure(low / (1 + self._tail) if allow_for_tail else low, middle, high)
+        return Exposure(low / (1 + self._tail), middle, high)
 
-    def lowest_odds(self, knots: tuple[Floats, Floats], time_s: Ints, label: Ints, is_true: Bools) -> Floats:
-        """How many times as complete the hits of a class are as its misses, at least, at each of these times.
-
-        Labels that are slower than any so far are missing from a learned recall too. So they matter only
-        where `is_true` says that the odds are for a true one.
-        """
-        times_s, totals = knots
-        so_far = np.interp(time_s, times_s, totals)
-        first_s, last_s = np.interp([so_far - _ODDS_PREDICTIONS, so_far - 0.5], totals, times_s)
-        # After its last prediction the span grows a little, so that one burst is not lost between two delays.
-        start_s = time_s - np.maximum(last_s - first_s, (time_s - last_s) / 4).clip(_PROMPT_S)
-        due = due_between(*knots, start_s[:, None, None], time_s[:, None, None])(self._delays_s)
-        low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))
-        odds: Floats = low[HIT] / high[MISS].clip(1e-9) / (1 + self._tail[HIT, label] * is_true)
-        return odds
-
-    @property
-    def is_settled(self) -> bool:
-        """Slower labels than those so far would not change the recall that is being counted."""
-        if self.has_default and not self.is_mature:
-            return False
-        return not self.depends_on_outcome or self.longest_delay_s < np.inf
-
-    def knots(
-        self, volumes: Cells, streams: Iterable[int], now_s: int, binned_s: int
-    ) -> tuple[Floats, Floats]:
-        """Times, and the predictions of these streams before each."""
-        total = Cells.total(map(volumes.of_stream, streams))
-        return _knots(*time_bins(total.keys, binned_s, VOLUMES_AN_OCTAVE), total.counts, self.first_s, now_s)
-
-    def less_corrections(self, exposure: Exposure, due: Sequence[Ints], start_s: int) -> Exposure:
-        """Some labels that stand now will be corrected, so they count for less. `due` is not yet fitted."""
+    def less_corrections(self, exposure: Exposure, unfitted: Cohorts, start_s: int) -> Exposure:
+        """Some labels that stand now will be corrected, so they count for less."""
         final, error = self._finally_retracted
         if final.max() < _FEW_CORRECTIONS:
             return exposure
-        since = np.concatenate([self.cohorts[self._cohort_ends_s > start_s], *(part[:, 1:] for part in due)])
-        standing = 1 - self._retracted_share(since)[0]
+        since = self.cohorts.where(self._cohort_ends_s > start_s)
+        standing = 1 - _retracted_share(since.totals(self.classes) + unfitted.totals(self.classes))[0]
         excess = [(standing / (1 - (final + z * error).clip(0, 0.99))).clip(1) for z in (-_Z, 0, _Z)]
         return Exposure(*map(np.multiply, exposure, excess))
 
-    def _retracted_share(self, rows: Ints) -> tuple[Floats, Floats]:
-        """Of the labels in these rows of cohorts, by outcome and class, and its standard error."""
-        _, what, label, _, counts = rows.T
-        made, retracted = (
-            np.array([self._by_class(label, counts * (what == first + each)) for each in range(3)])
-            for first in (0, RETRACTED)
-        )
-        share = (retracted / made.clip(1)).clip(0, 0.99)
-        return share, np.sqrt(share * (1 - share) / made.clip(1))
+    def share_by(self, delay_s: Floats) -> Floats:
+        """Of each class's hits and misses, the share that has come by these delays, which are by class."""
+        place = np.interp(delay_s, self._edges_s, np.arange(len(self._edges_s)))
+        bucket = place.astype(np.int64).clip(None, len(self._edges_s) - 2)
+        label = np.arange(self.classes + 1)[:, None]
+        low, high = self._cdf[: MISS + 1, label, bucket], self._cdf[: MISS + 1, label, bucket + 1]
+        share: Floats = low + (high - low) * (place - bucket)
+        return share
+
+    def share_bounds(self, shortest_s: Ints, longest_s: Ints) -> tuple[Floats, Floats]:
+        """Of `share_by` between these delays, wherever in their buckets the labels lie."""
+        first, last = (self._edges_s[1:-1].searchsorted(each) for each in (shortest_s, longest_s))
+        return self._cdf[: MISS + 1, :, first], self._cdf[: MISS + 1, :, last + 1]
+
+    def lowest_odds(self, predictions: Cumulative, time_s: Ints, label: Ints, is_given: Bools) -> Floats:
+        """How many times as complete the hits of a class are as its misses, at least, at each of these times.
+
+        Labels that are slower than any so far are missing from a learned recall too. So they matter only
+        where `is_given` says that the odds are for a given one.
+        """
+        so_far = np.interp(time_s, *predictions)
+        first_s, last_s = np.interp([so_far - _ODDS_PREDICTIONS, so_far - 0.5], *predictions[::-1])
+        # After its last prediction the span grows a little, so that one burst is not lost between two delays.
+        start_s = time_s - np.maximum(last_s - first_s, (time_s - last_s) / 4).clip(_PROMPT_S)
+        due = predictions.due_between(start_s[:, None, None], time_s[:, None, None])(self._delays_s)
+        low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))
+        odds: Floats = low[HIT] / high[MISS].clip(1e-9) / (1 + np.where(is_given, self._tail[HIT, label], 0))
+        return odds
 
     @cached_property
-    def _finally_retracted(self) -> tuple[Floats, Floats]:
-        return self._retracted_share(self._older)
+    def _edges_s(self) -> Floats:
+        return bucket_edges(self.horizon_s)
+
+    @cached_property
+    def _totals(self) -> Floats:
+        return self.cohorts.totals(self.classes)
+
+    @cached_property
+    def _predictions(self) -> Cumulative:
+        events = self.cohorts.where(self.cohorts.kind == EVENTS)
+        (start_s,), counts = sum_by([events.start_s], events.counts)
+        bins = time_bins(start_s, self.fitted_s, COHORTS_AN_OCTAVE)
+        return Cumulative.of(*bins, counts, self.first_s, self.fitted_s)
+
+    @cached_property
+    def _age_s(self) -> float:
+        """The longest delay that the predictions so far can tell of."""
+        times_s, totals = self._predictions
+        return self.fitted_s - float(np.interp(_LEAST_REACHED * totals[-1], totals, times_s))
+
+    @property
+    def _is_young(self) -> bool:
+        """Past the first minute, and within the first horizon."""
+        return self._age_s > _PROMPT_S and not (self.is_mature or self.has_older_pairs)
+
+    @cached_property
+    def _has_defaults(self) -> bool:
+        return self.settings.default_truth is not None and self.horizon_s in self._edges_s[self._buckets]
 
     @cached_property
     def _cohort_ends_s(self) -> Ints:
-        return np.add(*time_bins(self.cohorts[:, 0], self.fitted_s, COHORTS_AN_OCTAVE))
-
-    @property
-    def tells_coverage(self) -> bool:
-        return bool(len(self._older))
-
-    @property
-    def _older(self) -> Ints:
-        """The cohorts that have had the horizon, or half of all the time so far, to be labelled in."""
-        return self.cohorts[self._cohort_ends_s <= self.fitted_s - min(self.horizon_s, self.age_s / 2)]
+        return np.add(*time_bins(self.cohorts.start_s, self.fitted_s, COHORTS_AN_OCTAVE))
 
     @cached_property
-    def _cohort_totals(self) -> tuple[Ints, Ints, Ints]:
-        """The start, the width and the predictions of each cohort."""
-        rows = self.cohorts[self.cohorts[:, 1] == EVENTS]
-        (cohort_s,), events = sum_by([rows[:, 0]], rows[:, 4])
-        return *time_bins(cohort_s, self.fitted_s, COHORTS_AN_OCTAVE), events
+    def _older(self) -> Cohorts:
+        """The cohorts that have had the horizon, or half of all the time so far, to be labelled in."""
+        return self.cohorts.where(self._cohort_ends_s <= self.fitted_s - min(self.horizon_s, self._age_s / 2))
+
+    @cached_property
+    def _oldest(self) -> Floats:
+        """The totals of the cohorts that began in the first tenth of the time so far."""
+        return self.cohorts.where(self.cohorts.start_s <= self.fitted_s - 0.9 * self._age_s).totals(
+            self.classes
+        )
+
+    @cached_property
+    def _finally_retracted(self) -> tuple[Floats, Floats]:
+        return _retracted_share(self._older.totals(self.classes))
 
     @cached_property
     def _reached(self) -> Floats:
         """For each bucket, the share of predictions that have been through it."""
-        times_s, totals = _knots(*self._cohort_totals, self.first_s, self.fitted_s)
-        delays_s = _points_within(self.edges_s[:-1], self.edges_s[1:])[:, 1:-1]
-        reached: Floats = np.interp(self.fitted_s - delays_s, times_s, totals).mean(axis=1) / totals[-1]
-        return reached
+        delays_s = _points_within(self._edges_s[:-1], self._edges_s[1:])[:, 1:-1]
+        reached: Floats = np.interp(self.fitted_s - delays_s, *self._predictions).mean(axis=1)
+        return reached / float(self._predictions.totals[-1])
 
     @cached_property
     def _buckets(self) -> Ints:
         """Those that are fitted."""
-        used = np.unique(self.cohorts[self.cohorts[:, 1] < RETRACTED, 3])
+        used = np.unique(self.cohorts.bucket[self.cohorts.kind < RETRACTED])
         return used[self._reached[used] >= _LEAST_REACHED]
 
     @cached_property
     def _delays_s(self) -> Floats:
-        return _points_within(self.edges_s[self._buckets], self.edges_s[self._buckets + 1])
+        return _points_within(self._edges_s[self._buckets], self._edges_s[self._buckets + 1])
 
     @cached_property
-    def _labels(self) -> tuple[Floats, Floats]:
-        """By outcome, class and fitted bucket; and the share of predictions that has reached each bucket."""
-        rows = self.cohorts[(self.cohorts[:, 1] < RETRACTED) & np.isin(self.cohorts[:, 3], self._buckets)]
-        labels = np.zeros((3, self.classes + 1, len(self._buckets)))
-        np.add.at(labels, (rows[:, 1], rows[:, 2], self._buckets.searchsorted(rows[:, 3])), rows[:, 4])
-        labels[:, -1] = labels.sum(axis=1)
-        return labels.clip(0), self._reached[self._buckets]
-
-    def _shares(self, labels: Floats) -> Floats:
-        rates = labels / self._labels[1]
-        shares: Floats = rates / rates.sum(axis=2, keepdims=True).clip(1e-12)
-        return shares
-
-    @cached_property
-    def _distribution(self) -> tuple[Floats, Floats, Floats]:
-        """By outcome and class: the share of its labels in each bucket, their variances, and its labels."""
-        labels, reached = self._labels
-        # An outcome that a class has not had yet is taken to be like that of all classes, or else like any.
-        pooled = labels[:, -1:] + 1e-6 * labels[:, -1:].sum(axis=0) + 1e-12
-        filled = np.where(labels.any(axis=2, keepdims=True), labels, pooled)
-        shares = self._shares(filled)
-        return (
-            shares,
-            labels / (reached * (filled / reached).sum(axis=2, keepdims=True)) ** 2,
-            labels.sum(axis=2),
+    def _labels(self) -> Floats:
+        """By outcome, class and fitted bucket."""
+        rows = self.cohorts.where(
+            (self.cohorts.kind < RETRACTED) & np.isin(self.cohorts.bucket, self._buckets)
         )
+        labels = np.zeros((3, self.classes + 1, len(self._buckets)))
+        np.add.at(labels, (rows.kind, rows.label, self._buckets.searchsorted(rows.bucket)), rows.counts)
+        labels[:, -1] = labels.sum(axis=1)
+        return labels.clip(0)
+
+    @cached_property
+    def _distribution(self) -> _Distribution:
+        labels, reached = self._labels, self._reached[self._buckets]
+        # An outcome that a class has not had yet is taken to be like that of all classes, or else like any.
+        pooled = np.where(
+            labels[:, -1:].any(axis=2, keepdims=True), labels[:, -1:], labels[:, -1:].sum(axis=0)
+        )
+        developed = np.where(labels.any(axis=2, keepdims=True), labels, pooled) / reached
+        ultimate = developed.sum(axis=2, keepdims=True).clip(1e-12)
+        return _Distribution(developed / ultimate, labels / (reached * ultimate) ** 2, labels.sum(axis=2))
+
+    @cached_property
+    def _cdf(self) -> Floats:
+        """By outcome and class, the share of its labels that have come by each edge of the buckets."""
+        shares = np.zeros((3, self.classes + 1, len(self._edges_s)))
+        shares[..., self._buckets + 1] = self._distribution.shares
+        return shares.cumsum(axis=2)
 
     @cached_property
     def _tail(self) -> Floats:
-        """By outcome and class, the most labels that may be slower than any seen so far, for each one seen.
+        """By outcome and class, the most labels that may be slower than any so far, for each one that is not.
 
-        If the last doubling of the delay brought well under the one before, all that are left bring no more
-        than it did. If not, nothing is known.
+        It is infinite if nothing bounds them.
         """
-        shares = self._distribution[0]
-        octave = np.ceil(np.log2(self.age_s / self._delays_s[:, 1:-1].mean(axis=1)).clip(0.5))
-        last, before = (shares[..., octave == each].sum(axis=2) for each in (1, 2))
-        return np.where(last <= 0.7 * before + 1e-4, last, 1e6) * (not self.is_mature)
+        shares = self._distribution.shares
+        if self.is_mature:
+            return np.zeros(shares.shape[:2])
+        tail = self._geometric_tail(shares)
+        if self.settings.multi_label or self._totals[RETRACTED:PREDICTIONS].any():
+            return tail
+        # Unless labels get corrected, only unlabelled predictions can bring more, and no greater share of
+        # them will take so long than of the oldest.
+        share = (_unlabelled(self._oldest) + 1) / (self._oldest[PREDICTIONS] + 1)
+        own = np.minimum(share * self._totals[PREDICTIONS], _unlabelled(self._totals))
+        most = np.array([own, own.sum() - own, own])
+        most[:, -1] = own.sum()
+        bound = most / (self._labels / self._reached[self._buckets]).sum(axis=2).clip(1e-9)
+        return np.minimum(tail, np.where(bound < 1 / 3, bound, np.inf))
 
-    def _shows_dependence(self) -> bool:
+    @cached_property
+    def _get_slower(self) -> bool:
+        """The labels of all outcomes together show no sign yet of an end to their delays."""
+        developed = (self._labels[:, -1] / self._reached[self._buckets]).sum(axis=0)
+        return self._age_s < 4 * _PROMPT_S or bool(np.isinf(self._geometric_tail(developed)))
+
+    def _unlabelled_share(self, totals: Floats) -> Floats:
+        """By predicted class. A label set is no prediction of any one class, so then they are pooled."""
+        unlabelled, predictions = _unlabelled(totals), totals[PREDICTIONS]
+        if self.settings.multi_label:
+            unlabelled[:], predictions = unlabelled.sum(), predictions.sum()
+        return np.nan_to_num(ratio(unlabelled, predictions))
+
+    def _geometric_tail(self, by_bucket: Floats) -> Floats:
+        """If the last doubling of the delay brought well under the one before, it bounds all the rest."""
+        octave = np.ceil(np.log2(self._age_s / self._delays_s[:, 1:-1].mean(axis=1)).clip(0.5))
+        last, before = (by_bucket[..., octave == each].sum(axis=-1) for each in (1, 2))
+        return np.where(last <= 0.7 * before + 1e-4 * by_bucket.sum(axis=-1), last, np.inf)
+
+    @cached_property
+    def _dependence_p_value(self) -> float:
         """Compares the delays of each class's hits and errors, and those of all classes together.
 
-        Only labels of one cohort are compared, in the buckets that it has been through. So no change in
-        recall, in traffic or in the delay of all labels is mistaken for a dependence.
+        Only labels of one cohort are compared. So no change in recall, in traffic or in the delay of all
+        labels is mistaken for a dependence.
         """
-        is_whole = self._cohort_ends_s + self.edges_s[self.cohorts[:, 3] + 1] <= self.fitted_s
-        cohort_s, what, label, bucket, counts = self.cohorts[is_whole & (self.cohorts[:, 1] < RETRACTED)].T
+        start_s, kind, label, bucket, counts = self.cohorts.where(self.cohorts.kind < RETRACTED)
         if not len(counts) or bucket.min() == bucket.max():
-            return False
-        errors = self._by_class(label, counts * (what != HIT))[:-1]
+            return 1.0
+        errors = self._totals[MISS, :-1] + self._totals[FALSE_POSITIVE, :-1]
         tested = np.sort(np.argsort(-errors)[:_TESTED_CLASSES])
         place = np.full(self.classes + 1, len(tested))
         place[tested] = np.arange(len(tested))
-        cohort = Groups(cohort_s).of_rows()
+        cohort = Groups(start_s).of_rows()
         labels = np.zeros((3, len(tested) + 1, cohort.max() + 1, np.ptp(bucket) + 1))
-        np.add.at(labels, (what, place[label], cohort, bucket - bucket.min()), counts)
+        np.add.at(labels, (kind, place[label], cohort, bucket - bucket.min()), counts)
         labels[:, -1] = labels.sum(axis=1)
         nats = _nats_apart(labels[HIT].clip(0), labels[[MISS, FALSE_POSITIVE]].clip(0))
-        return bool(nats.max() > log((len(tested) + 1) / _DEPENDENCE_RISK))
-
-    def _by_class(self, label: Ints, counts: Ints | Floats) -> Floats:
-        """Here the last place is for the values that are no class."""
-        return np.bincount(label, counts, self.classes + 1).astype(np.float64)
+        return (len(tested) + 1) * exp(-nats.max())
 
 
-def due_between(
-    times_s: Floats, totals: Floats, start_s: Floats | float, end_s: Floats | Ints | float
-) -> Due:
-    """For each delay, the predictions whose labels it would bring between two times."""
-    return lambda delay_s: (
-        np.interp(end_s - delay_s, times_s, totals) - np.interp(start_s - delay_s, times_s, totals)
-    )
+def _unlabelled(totals: Floats) -> Floats:
+    """By predicted class, from `Cohorts.totals`."""
+    standing = totals[:RETRACTED] - totals[RETRACTED:PREDICTIONS]
+    unlabelled: Floats = (totals[PREDICTIONS] - standing[HIT] - standing[FALSE_POSITIVE]).clip(0)
+    return unlabelled
+
+
+def _retracted_share(totals: Floats) -> tuple[Floats, Floats]:
+    """Of the labels in these `Cohorts.totals`, by outcome and class, and its standard error."""
+    made = totals[:RETRACTED].clip(1)
+    share = (totals[RETRACTED:PREDICTIONS] / made).clip(0, 0.99)
+    return share, np.sqrt(share * (1 - share) / made)
 
 
 def _exposure(due: Floats, shares: Floats, variance: Floats, labels: Floats) -> Exposure:
-    """The last axes of `due` are bucket and `_points_within` it. The rest is from `_distribution`."""
+    """The last axes of `due` are bucket and `_points_within` it. The rest is a `_Distribution`."""
 
     def summed(weights: Floats, values: Floats) -> Floats:
         total: Floats = np.einsum("...b,...b", weights, values)
@@ -337,7 +475,8 @@ def _nats_apart(hits: Floats, errors: Floats) -> Floats:
     early = (hits + errors).cumsum(axis=-1) / n
     excess = (errors.cumsum(axis=-1) - n_errors * early) * (n_hits > 0)
     variance = (n_hits * n_errors / (n - 1) * early * (1 - early)).sum(axis=-2).clip(1e-9)
-    # The cohort that differs most is left out. Where labels come in batches, one in which recall fell would.
+    # The cohort that differs most is left out. If labels come in batches, a fall of recall within one
+    # cohort gives its errors shorter delays than its hits.
     total = excess.sum(axis=-2)
     robust = np.maximum(total - excess.max(axis=-2), excess.min(axis=-2) - total).clip(0)
     nats: Floats = (robust + variance) * np.log1p(robust / variance) - robust
@@ -369,10 +508,3 @@ def time_bins(time_s: Ints, now_s: Ints | int, an_octave: int) -> tuple[Ints, In
     is_too_wide = now_s - (time_s // widths_s + 1) * widths_s < an_octave * widths_s
     widths_s = np.maximum(widths_s >> is_too_wide, 1)
     return time_s // widths_s * widths_s, widths_s
-
-
-def _knots(starts_s: Ints, widths_s: Ints, counts: Ints, first_s: int, now_s: int) -> tuple[Floats, Floats]:
-    """The running total of counts that are spread evenly over their bins, for `np.interp`."""
-    times_s = np.column_stack([starts_s, starts_s + widths_s]).ravel().clip(first_s, max(now_s, first_s + 1))
-    totals = np.column_stack([np.zeros(len(counts)), counts]).ravel().cumsum()
-    return np.append(float(first_s), times_s), np.append(0.0, totals)

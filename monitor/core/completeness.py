@@ -2,14 +2,15 @@
 
 The counts stay exact. Each is weighed by one over its completeness, for one or both of two reasons:
 
-- *Delay.* Labels of one outcome take longer than those of another; see `label_delay`.
+- *Delay.* Labels of one outcome take longer than those of another; see `chain_ladder`.
 - *Sampling.* Under `sampled`, each predicted class has its own share of labels (Begg and Greenes, 1983).
 
-Intervals rest on the real number of labels. Where events may never get a label, an interval also covers every
-label that they could have. A score that is too uncertain is withheld.
+Intervals rest on the real number of labels. They also cover every label that unlabelled events could have,
+where those are no random sample, and any trend that the slow labels cannot show yet. A score that is too
+uncertain is withheld.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from math import isnan, nan
@@ -26,14 +27,18 @@ HIT, MISS, FALSE_POSITIVE = range(3)
 
 # A class is thinly labelled when another's coverage is this many times its own, beyond all chance.
 _UNEVEN, _UNEVEN_Z = 3, 4.0
-# A score is withheld in any of four cases:
-_MOST_UNLABELLED_RANGE = 0.05  # Events without a label could move it by more than this.
-_MOST_DELAY_RANGE = 0.2  # The uncertainty of the delays could move it by more than this.
-_UNSEEN = 1_000  # Hits or errors may be this many times less complete, and could move it as in the first.
-_LOPSIDED, _WIDEST_LOPSIDED = 2, 0.5  # They may be this many times less complete, and its interval is wider.
 
+# A score is withheld if its range, beside that of chance, is over
+_MOST_BIAS = 0.05  # this, from missing labels, from a significant trend, or from an exposure with no bound;
+_MOST_DELAY_RANGE = 0.2  # or this, from the uncertainty of the exposures.
+_UNBOUNDED = 1_000  # The ratio of two exposures that counts as no bound.
+# It is also withheld if one exposure may be twice the other, and its interval is wider than 0.5.
+_UNEQUAL, _WIDEST_UNEQUAL = 2, 0.5
+
+TREND_Z = 3  # Of a significant change.
 _MOST_WITHHELD = 0.02  # An average is withheld if withheld classes have more of its weight.
 _NEGLIGIBLE = 0.03  # A smaller difference in exposure leaves a score as counted.
+_RETIRED = 0.25  # A stream has stopped if its quick labels have under this share of the slow ones' exposure.
 
 
 class Exposure(NamedTuple):
@@ -44,11 +49,38 @@ class Exposure(NamedTuple):
     high: Floats
 
 
+class Rate(NamedTuple):
+    """Labels per prediction. NaN for a period with no predictions."""
+
+    mean: Floats
+    variance: Floats
+
+
+class Trend(NamedTuple):
+    """In one span, slow labels are of earlier predictions than quick ones. By hit or miss, and class."""
+
+    is_slow: Bools
+    earlier: Rate
+    change: Floats  # In that rate, by the later period.
+    is_significant: Bools
+    settled: Rate  # Of a period so much earlier that no batch of its labels is still awaited.
+    events_a_label: float
+
+
+class Pending(NamedTuple):
+    """Labels that have not come yet, while it is not known whether they are like those that have."""
+
+    share: Floats  # Of the predictions of each class.
+    is_open: Bools  # By outcome and class: they may well be of it.
+    is_biased: bool  # They are known not to be like the others.
+
+
 class Coverage(NamedTuple):
     """By predicted class, with one more for the values that are no class."""
 
     share: Floats  # Of its predictions, those that get a label.
     best: float  # The share of the class that is most surely well covered.
+    worst: float  # And of the one that is most surely not, among those with labels.
     is_thin: Bools
 
     @staticmethod
@@ -61,15 +93,13 @@ class Coverage(NamedTuple):
         # Among a thousand classes, some rare one has a label or two by luck.
         at_least = np.nan_to_num(wilson_interval((seen - 2).clip(0), predicted, _UNEVEN_Z)[0])
         at_most = wilson_interval(seen, predicted, _UNEVEN_Z)[1]
-        return Coverage(share, float(share[at_least.argmax()]), _UNEVEN * at_most < at_least.max())
+        best, worst = share[at_least.argmax()], share[np.where(seen > 0, at_most, np.inf).argmin()]
+        return Coverage(share, float(best), float(worst), _UNEVEN * at_most < at_least.max())
 
-    def lowest_odds(self, sampled: bool) -> Floats:
-        """By class, the least that the coverage of its hits may be, divided by that of its misses."""
-        if not sampled:
-            return np.where(self.is_thin, 0.0, 1.0)
-        share = np.nan_to_num(self.share)
-        odds: Floats = share / _largest_of_others(share).clip(1e-9)
-        return np.where(_largest_of_others(share) > 0, odds, 1.0)
+    @property
+    def predictions_a_label(self) -> Floats:
+        """0 for a class with no label. No rare class has more than `worst` gives, which chance could do."""
+        return np.where(self.share > 0, ratio(1, np.maximum(self.share, self.worst)), 0.0)
 
 
 @dataclass(frozen=True)
@@ -77,6 +107,9 @@ class Completeness:
     """What is known of how some counts were labelled."""
 
     exposure: Exposure | None = None
+    trend: Trend | None = None
+    pending: Pending | None = None
+    is_one_of_several: bool = False  # Of the model's streams, so it may have been retired.
     sampled: bool = False
     uneven: Coverage | None = None  # Very uneven, with no setting that explains it.
     awaits_default: bool = False  # No prediction is yet old enough for `default_truth`.
@@ -85,7 +118,13 @@ class Completeness:
     def scores(self, counts: Counts, absent: AbsentPolicy, beta: float) -> Scores:
         """Those of the counts as they are, unless there is something to allow for."""
         is_weighed = self.exposure or self.sampled or self.event_count is not None
-        if is_weighed or self.uneven or self.awaits_default or counts.has_errors_without_truth:
+        if (
+            is_weighed
+            or self.pending
+            or self.uneven
+            or self.awaits_default
+            or counts.has_errors_without_truth
+        ):
             return ReweightedScores(counts, absent, beta, reweighted=ReweightedCounts(counts, self))
         return Scores(counts, absent, beta)
 
@@ -107,7 +146,7 @@ class _Sum(NamedTuple):
     """Of weighed labels, by class."""
 
     total: Floats
-    squares: Floats  # Which is the total's variance.
+    variance: Floats
     heaviest: Floats  # The most that one more label could weigh.
 
 
@@ -134,16 +173,26 @@ class ReweightedCounts:
         # Where nothing was due, the bounds must still lie far apart.
         low, middle, high = low.clip(1e-9), middle.clip(1e-6), high.clip(1e-3)
         middle = np.where(np.abs(middle / middle[HIT] - 1) < _NEGLIGIBLE, middle[HIT], middle)
-        is_hit = np.arange(3)[:, None] == HIT
         self._weights = self._weights_at(middle)
+        self._exposure = middle
+        is_hit = np.arange(3)[:, None] == HIT
         self._middle, self._worst, self._best = (
-            self._sums(each)
-            for each in (
+            self._sums(weights)
+            for weights in (
                 self._weights,
-                *(self._weights_at(np.where(is_hit, *e)) for e in ((high, low), (low, high))),
+                self._weights_at(np.where(is_hit, high, low)),
+                self._weights_at(np.where(is_hit, low, high)),
             )
         )
-        self._lopsidedness = np.maximum(high[HIT] / low, high / low[HIT])
+        self._is_replaced = np.zeros((2, classes + 1), np.bool_)
+        if (
+            (trend := completeness.trend)
+            and completeness.is_one_of_several
+            and groups is None
+            and not completeness.sampled
+        ):
+            low, high = self._use_earlier_labels(trend, low, high)
+        self._exposure_ratio = np.maximum(high[HIT] / low, high / low[HIT])  # At most, either way round.
         self.tp, self.fn, self.fp = (each.total for each in self._middle)
 
     @cached_property
@@ -153,19 +202,22 @@ class ReweightedCounts:
 
     @cached_property
     def recall(self) -> ScoreInterval:
-        return self._estimate(MISS, self._possible_misses, self._by_group(self._missing))
+        return self._interval(MISS)
 
     @property
     def may_lack_labels(self) -> Bools:
         """The classes whose recall is left open by events without a truth, or would be if it had examples."""
-        return self.recall.lacks_labels | (
-            self._possible_misses > _MOST_UNLABELLED_RANGE * (self.tp + self.fn)
-        )
+        more_misses, _ = self._more_errors_and_hits(MISS, self._missing)
+        return self.recall.lacks_labels | (more_misses > _MOST_BIAS * (self.tp + self.fn))
 
     @cached_property
     def precision(self) -> ScoreInterval:
-        own = self._by_group(self._missing)
-        return self._estimate(FALSE_POSITIVE, own, own)
+        return self._interval(FALSE_POSITIVE)
+
+    @property
+    def is_retired(self) -> bool:
+        """Some counts are from before the span, so `cell_counts` do not add up to them."""
+        return bool(self._is_replaced.any())
 
     def regrouped(self, groups: Ints) -> "ReweightedCounts":
         return ReweightedCounts(self._counts, self._completeness, groups)
@@ -179,35 +231,114 @@ class ReweightedCounts:
         )
         return hit, miss
 
-    def _estimate(self, error: int, more_errors: Floats, more_hits: Floats) -> ScoreInterval:
-        worst, best = (self._worst[HIT], self._worst[error]), (self._best[HIT], self._best[error])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            lower = 1 / (1 + 1 / _lowest_odds(*worst) + np.nan_to_num(more_errors / worst[0].total))
-            upper = 1 - 1 / (1 + 1 / _lowest_odds(*best[::-1]) + np.nan_to_num(more_hits / best[1].total))
+    def _interval(self, error: int) -> ScoreInterval:
+        """Of the share of hits among hits and these errors."""
         hits, errors = self._middle[HIT].total, self._middle[error].total
-        lower, upper = (np.where(hits + errors > 0, each, np.nan) for each in (lower, upper))
+        worst, best = (self._worst[HIT], self._worst[error]), (self._best[HIT], self._best[error])
 
-        unlabelled_range = ratio(hits + more_hits, hits + more_hits + errors) - ratio(
-            hits, hits + errors + more_errors
+        def bounds(missing: Floats) -> Floats:
+            more_errors, more_hits = self._more_errors_and_hits(error, missing)
+            return np.array([_lower_bound(*worst, more_errors), 1 - _lower_bound(*best[::-1], more_hits)])
+
+        def is_left_open(missing: Floats) -> Bools:
+            more_errors, more_hits = self._more_errors_and_hits(error, missing)
+            most = ratio(hits + more_hits, hits + more_hits + errors)
+            return (most - ratio(hits, hits + errors + more_errors) > _MOST_BIAS) & (hits + errors > 0)
+
+        interval, lacks_labels = bounds(self._missing), is_left_open(self._missing)
+        is_unequal, is_unbounded = (
+            self._any_in_group(self._exposure_ratio[error] > each) for each in (_UNEQUAL, _UNBOUNDED)
         )
-        lacks_labels = (unlabelled_range > _MOST_UNLABELLED_RANGE) & (hits + errors > 0)
         at_worst, at_best = (ratio(one.total, one.total + other.total) for one, other in (worst, best))
-        is_lopsided, is_unseen = (
-            self._by_group(1.0 * (self._lopsidedness[error] > each)) > 0 for each in (_LOPSIDED, _UNSEEN)
-        )
-        is_early = at_best - at_worst > np.where(is_unseen, _MOST_UNLABELLED_RANGE, _MOST_DELAY_RANGE)
-        is_early |= is_lopsided & (upper - lower > _WIDEST_LOPSIDED)
+        is_early = at_best - at_worst > np.where(is_unbounded, _MOST_BIAS, _MOST_DELAY_RANGE)
+        is_early |= is_unequal & (interval[1] - interval[0] > _WIDEST_UNEQUAL) & (hits + errors > 0)
+
+        if pending := self._completeness.pending:
+            is_open, share = self._any_in_group(pending.is_open[error]), pending.share.clip(None, 0.999)
+            to_come = np.maximum(self._predicted, self._labelled / (1 - share)) * share * self._weights[HIT]
+            missing = np.maximum(to_come, self._missing)
+            interval = np.where(is_open, bounds(missing), interval)
+            is_early |= is_open & is_left_open(missing) & pending.is_biased
+        reach = np.zeros_like(interval)
+        if trend := self._completeness.trend:
+            for totals, is_significant in self._alternatives(trend):
+                shift = np.nan_to_num(
+                    ratio(totals[HIT], totals[HIT] + totals[error]) - ratio(hits, hits + errors)
+                )
+                reach = np.array([np.minimum(reach[0], shift), np.maximum(reach[1], shift)])
+                is_early |= is_significant & (np.abs(shift) > _MOST_BIAS)
         if self._completeness.awaits_default:
             lacks_labels, is_early = np.zeros_like(is_early), is_early | lacks_labels
+        lower, upper = np.where(hits + errors > 0, (interval + reach).clip(0, 1), np.nan)
         return ScoreInterval(lower, upper, lacks_labels, is_early & ~lacks_labels)
 
-    @cached_property
-    def _possible_misses(self) -> Floats:
-        """An event without a truth may be a miss of any class but the one that was predicted."""
-        unknown = (
-            self._missing + self._by_column(self._n * self._has_no_truth) * self._weights[FALSE_POSITIVE]
+    def _alternatives(self, trend: Trend) -> Iterator[tuple[Floats, Bools]]:
+        """What the totals by outcome may be in the quick labels' period, each with whether it is significant.
+
+        Fewer hits may mean a lower recall, or a rarer class. Only the slow labels can tell which.
+        """
+        weights = self._weights[: MISS + 1]
+        scale = (
+            weights * self._exposure[: MISS + 1]
+        )  # Under `sampled`, a label stands for several predictions.
+        rate, change, is_significant = (
+            np.nan_to_num(trend.earlier.mean) * scale,
+            trend.change * scale,
+            trend.is_significant,
         )
-        return unknown.sum() - self._by_group(unknown)  # type: ignore[no-any-return]
+        in_row = self._n * self._cell_weights(self._weights)[0]
+        by_cell = in_row * [~self._counts.is_error, self._counts.is_error]
+        counted = np.array([_float_totals(self._truth, each, len(self._group)) for each in by_cell])
+        settled = trend.settled.mean * scale
+        variance = (
+            trend.settled.variance * scale**2 + np.fmax(counted, settled) * weights * trend.events_a_label
+        )
+        z = np.abs(ratio(settled - counted, np.sqrt(variance)))
+        z[z[::-1] > 2] = 0  # If the quick labels differ too, it is the stream that has changed.
+
+        share_of_row = np.nan_to_num(ratio(by_cell[MISS], counted[MISS, self._truth]))
+        is_slow = trend.is_slow & ~self._is_replaced.any(axis=0)
+        for changes, is_shown in (
+            (-change[::-1], is_significant[::-1]),  # The class is as common as it was.
+            (
+                rate * (ratio(change, rate) * is_significant)[::-1],
+                is_significant[::-1],
+            ),  # Its recall is as it was.
+            (change * is_significant, is_significant),  # The first slow labels show a change of their own.
+            (
+                (settled - counted) * (z > TREND_Z / 2),
+                z > TREND_Z,
+            ),  # The span has too few of their batches, or too many.
+        ):
+            hit, miss = np.nan_to_num(changes) * is_slow
+            by_outcome = hit, miss, self._by_column(share_of_row * miss[self._truth])
+            totals = np.array([self.tp, self.fn, self.fp]) + list(map(self._by_group, by_outcome))
+            yield totals.clip(0), self._any_in_group(np.logical_or(*is_shown & is_slow))
+
+    def _use_earlier_labels(self, trend: Trend, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """A retired stream has only slow labels left. It is scored with the same cohorts' quick ones."""
+        own = self._exposure[: MISS + 1]
+        self._is_replaced = trend.is_slow[::-1] & (own < _RETIRED * own[::-1]) & (trend.earlier.mean > 0)
+        mean, variance = trend.earlier
+        earlier = np.array([mean, variance, ratio(variance, mean)])[..., :-1]
+        for sums in self._middle, self._worst, self._best:
+            for outcome in HIT, MISS:
+                sums[outcome] = _Sum(
+                    *np.where(self._is_replaced[outcome, :-1], earlier[:, outcome], sums[outcome])
+                )
+        low, high = low.copy(), high.copy()
+        for each in low, high:
+            each[: MISS + 1] = np.where(self._is_replaced, own[::-1], each[: MISS + 1])
+        return low, high
+
+    def _more_errors_and_hits(self, error: int, missing: Floats) -> tuple[Floats, Floats]:
+        """At most, by class. `missing` is as `_missing`."""
+        own = self._by_group(missing)
+        if error == FALSE_POSITIVE:
+            return own, own
+        # An event without a truth may be a miss of any class but the one that was predicted.
+        unknown = missing + self._by_column(self._n * self._has_no_truth) * self._weights[FALSE_POSITIVE]
+        return unknown.sum() - self._by_group(unknown), own
 
     @cached_property
     def _missing(self) -> Floats:
@@ -235,7 +366,7 @@ class ReweightedCounts:
             weights = np.where(
                 column > 0, weights * ratio(np.maximum(self._predicted, self._labelled), column), 1.0
             )
-            weights[MISS] = _largest_of_others(weights[FALSE_POSITIVE])
+            weights[MISS] = largest_of_others(weights[FALSE_POSITIVE])
         return weights
 
     def _cell_weights(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -246,34 +377,37 @@ class ReweightedCounts:
             return in_column, in_column
         return np.where(is_error & ~self._has_no_truth, weights[MISS, self._truth], in_column), in_column
 
-    def _sums(self, weights: Floats) -> tuple[_Sum, _Sum, _Sum]:
+    def _sums(self, weights: Floats) -> list[_Sum]:
         """By outcome."""
         size, event_count = int(self._group[-1]), self._completeness.event_count
         if event_count is None:
             event_count = np.ones(len(self._group))
         truth, prediction = self._group[self._truth], self._group[self._prediction]
         in_row, in_column = self._cell_weights(weights)
-        one_label = weights * [event_count, _largest_of_others(event_count), event_count]
+        one_label = weights * [event_count, largest_of_others(event_count), event_count]
 
         def of(outcome: int, group: Ints, weight: Floats) -> _Sum:
-            total, squares = self._n * weight, self._n * weight**2 * event_count[self._prediction]
+            total, variance = self._n * weight, self._n * weight**2 * event_count[self._prediction]
             heaviest = np.zeros(size + 1)
             np.maximum.at(heaviest, self._group, one_label[outcome])
-            total, squares = (_float_totals(group, each, size + 1)[:size] for each in (total, squares))
-            return _Sum(total, squares, heaviest[:size])
+            total, variance = (_float_totals(group, each, size + 1)[:size] for each in (total, variance))
+            return _Sum(total, variance, heaviest[:size])
 
         is_hit = truth == prediction
-        return (
+        return [
             of(HIT, truth, in_row * is_hit),
             of(MISS, truth, in_row * ~is_hit),
             of(FALSE_POSITIVE, prediction, in_column * ~is_hit),
-        )
+        ]
 
     def _by_column(self, values: Floats) -> Floats:
         return _float_totals(self._prediction, values, len(self._group))
 
     def _by_group(self, values: Floats) -> Floats:
         return _float_totals(self._group, values, 0)[:-1]
+
+    def _any_in_group(self, flags: Bools) -> Bools:
+        return self._by_group(flags.astype(np.float64)) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -308,17 +442,17 @@ class ReweightedScores(Scores):
 
     @property
     def accuracy(self) -> float:
-        return (
-            super().accuracy + self._doubt if self.counts.multi_label else self._mean(~self.counts.is_error)
-        )
+        if self.counts.multi_label:
+            return self._unweighted(super().accuracy)
+        return self._mean(~self.counts.is_error)
 
     @property
     def samples_f1(self) -> float:
-        return super().samples_f1 + self._doubt
+        return self._unweighted(super().samples_f1)
 
     def cost_per_event(self, costs: Costs) -> float:
         if self.counts.multi_label:
-            return super().cost_per_event(costs) + self._doubt
+            return self._unweighted(super().cost_per_event(costs))
         return self._mean(self._cell_costs(costs)) if not self._withheld[F1].any() else nan
 
     def rolled_up(self, groups: Mapping[str, Sequence[str]]) -> Scores:
@@ -347,19 +481,15 @@ class ReweightedScores(Scores):
         sizes: Floats = self.counts.support + self.counts.fp + self.counts.predicted + 0.0
         return sizes
 
-    @property
-    def _doubt(self) -> float:
-        """To add to a figure of whole label sets, which have no weights: NaN unless weights change little."""
-        counted, reweighted = Scores(self.counts).micro.f1, self.micro.f1
-        return 0.0 if abs(counted - reweighted) < _MOST_WITHHELD else nan
+    def _unweighted(self, figure: float) -> float:
+        """Whole label sets have no weights, so a figure of them is withheld unless weights change little."""
+        return figure if abs(Scores(self.counts).micro.f1 - self.micro.f1) < _MOST_WITHHELD else nan
 
     def _mean(self, of_cells: Floats | Bools) -> float:
+        if self.reweighted.is_retired or (isnan(self.micro.precision) and self._withheld[PRECISION].any()):
+            return nan
         counts = self.reweighted.cell_counts
-        return (
-            nan
-            if isnan(self.micro.precision) and self._withheld[PRECISION].any()
-            else float(ratio(counts @ of_cells, counts.sum()))
-        )
+        return float(ratio(counts @ of_cells, counts.sum()))
 
     def _average(self, weights: Floats) -> Average:
         return self._unless_withheld(super()._average(weights), weights)
@@ -369,23 +499,28 @@ class ReweightedScores(Scores):
         return Average(*np.where(is_withheld, np.nan, astuple(average)).tolist())
 
 
-def _lowest_odds(one: _Sum, other: _Sum) -> Floats:
-    """The lower 95% bound of `one / other`: Wilson's, on the effective number of labels of each (Kish, 1965).
+def _lower_bound(one: _Sum, other: _Sum, more_others: Floats) -> Floats:
+    """Of `one / (one + other)`, at 95%: Wilson's, on the effective number of labels of each (Kish, 1965).
 
-    Half a label is moved from the one to the other. Without that, a single heavy label would seem too sure.
+    Where their weights differ, half a label is moved to the other, or one heavy label would seem too sure.
     """
-    total, squares = other.total + other.heaviest / 2, other.squares + other.heaviest**2 / 2
-    own_unit, other_unit = ratio(one.squares, one.total), squares / total
-    labels = np.nan_to_num(one.total / own_unit - 0.5).clip(0)
+    moved = 0.5 * (one.heaviest != other.heaviest)
+    more = more_others + moved * other.heaviest
+    total, variance = other.total + more, other.variance + more * other.heaviest
+    own_unit, other_unit = (
+        ratio(one.variance, one.total),
+        np.where(total > 0, ratio(variance, total), other.heaviest),
+    )
+    labels = np.nan_to_num(one.total / own_unit - moved).clip(0)
     share = wilson_interval(labels, labels + total / other_unit)[0]
-    return np.where(labels > 0, share / (1 - share) * own_unit / other_unit, 0.0)
+    return np.where(labels > 0, ratio(share * own_unit, share * own_unit + (1 - share) * other_unit), 0.0)
 
 
 def _float_totals(index: Ints, values: Floats, size: int) -> Floats:
     return np.asarray(np.bincount(index, values, size), np.float64)
 
 
-def _largest_of_others(values: Floats) -> Floats:
+def largest_of_others(values: Floats) -> Floats:
     second, first = np.partition(values, -2)[-2:]
     largest: Floats = np.where(values == first, second, first)
     return largest

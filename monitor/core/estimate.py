@@ -20,7 +20,7 @@ from monitor.core.grouping import Groups, sum_by, sum_rows
 from monitor.core.labels import NOTHING
 from monitor.core.outcomes import Outcomes
 from monitor.core.scores import Z_95, ratio
-from monitor.core.window import Window, WindowView, with_part
+from monitor.core.window import Window, Windows, WindowView, with_part
 
 _PERIODS = 16  # A version's labels are kept in at most so many. Their length doubles as the version ages,
 _PERIOD_S = 2**6, 2**19  # within these bounds; then the oldest go.
@@ -45,7 +45,7 @@ class Confidences:
         self._classes = classes
         # A period must be long enough that some are kept until their slowest labels are in.
         self._longest_period_s = max(_PERIOD_S[1], 1 << (horizon_s // 8).bit_length())
-        self._windows = {name: Window(length_s) for name, length_s in windows_s.items()}  # Bins for truths.
+        self._windows = Windows.of(windows_s)  # Their cells have a bin of confidence in place of the truth.
         self._labels: tuple[Ints, ...] = ()  # Columns: version, period, bin, truth, prediction and count.
         self._spans: dict[int, tuple[int, int]] = {}  # By version: its first period, and its last.
 
@@ -58,39 +58,35 @@ class Confidences:
         truth = np.where(outcomes.truth == NOTHING, _NO_TRUTH, np.minimum(outcomes.truth, classes))
         prediction = np.minimum(outcomes.prediction, classes)
         if len(rows := np.flatnonzero(outcomes.is_arrival)):
-            keys = cell_keys(version[rows], bins[rows], prediction[rows])
-            (second, keys), counts = sum_by([outcomes.time_ms[rows] // 1000, keys], outcomes.weight[rows])
-            total = Cells.of(keys, counts)
-            for window in self._windows.values():
-                window.add(1000 * second, keys, counts, total, now_ms)
+            span, times_ms = self._windows.spans(outcomes.time_ms[rows], now_ms)
+            keys = [span, version[rows], bins[rows], prediction[rows]]
+            (span, *cell), counts = sum_by(keys, outcomes.weight[rows])
+            self._windows.add(times_ms, span, cell_keys(*cell), counts, now_ms)
         if len(rows := np.flatnonzero(outcomes.is_scored)):
             delay_ms = 0 if outcomes.label_delay_ms is None else outcomes.label_delay_ms
             columns = version, (outcomes.time_ms - delay_ms) // 1000, bins, truth, prediction, outcomes.weight
             self._add_labels(np.column_stack(columns)[rows])
 
     def expire(self, now_ms: int) -> None:
-        for window in self._windows.values():
-            window.expire(now_ms)
+        self._windows.expire(now_ms)
 
     def forget(self, streams: Sequence[int]) -> None:
         if self._is_in_use:
             self._spans = {version: span for version, span in self._spans.items() if version not in streams}
             self._labels = tuple(part[np.isin(part[:, 0], streams, invert=True)] for part in self._labels)
-            for window in self._windows.values():
-                window.change(lambda cells: cells.without_streams(streams))
+            self._windows.change(lambda cells: cells.without_streams(streams))
 
     def view(self, now_ms: int) -> "ConfidencesView | None":
         if not self._is_in_use:
             return None
-        windows = {name: window.view(now_ms) for name, window in self._windows.items()}
         periods_s = {version: self._period_s(*span) for version, span in self._spans.items()}
-        return ConfidencesView(self._classes, windows, self._labels, periods_s)
+        return ConfidencesView(self._classes, self._windows.view(now_ms), self._labels, periods_s)
 
     def dump(self) -> dict[str, Any] | None:
         if not self._is_in_use:
             return None
         return {
-            "windows": [window.dump() for window in self._windows.values()],
+            "windows": self._windows.dump(),
             "labels": list(self._labels),
             "spans": [[version, *span] for version, span in self._spans.items()],
         }
@@ -98,7 +94,7 @@ class Confidences:
     def restore(self, saved: Mapping[str, Any]) -> None:
         """The labels must be the same."""
         old = {each.length_s: each for each in map(Window.restored, saved["windows"])}
-        self._windows = {name: old.get(each.length_s, each) for name, each in self._windows.items()}
+        self._windows = Windows({name: old.get(each.length_s, each) for name, each in self._windows.items()})
         self._labels = tuple(saved["labels"])
         self._spans = {version: (first_s, last_s) for version, first_s, last_s in saved["spans"]}
 

@@ -5,9 +5,9 @@ age. Fits are made at fixed times from the events before them, so they depend ne
 events are read nor on their batches.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -20,17 +20,20 @@ from monitor.core.chain_ladder import (
     PREDICTIONS,
     RETRACTED,
     VOLUMES_AN_OCTAVE,
+    Cohorts,
+    Cumulative,
     DelayFit,
     bucket_edges,
-    due_between,
     time_bins,
 )
 from monitor.core.columns import Bools, Coded, Floats, Ints
-from monitor.core.completeness import FALSE_POSITIVE, HIT, MISS, Exposure
+from monitor.core.completeness import FALSE_POSITIVE, HIT, MISS, Exposure, Pending, Trend, largest_of_others
 from monitor.core.grouping import Groups, sum_by, sum_rows
 from monitor.core.labels import AGREED, NOTHING, SET_SHAPE, UNDECLARED
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
+from monitor.core.scores import ratio
+from monitor.core.trend import History, trend_of
 from monitor.core.window import with_part
 
 _KEPT_HORIZONS, _KEPT_S = 3, 7 * 86_400  # Cohorts are kept for the longer of these.
@@ -38,7 +41,7 @@ _REFIT_S = 2**6, 2**15  # Between fits: a sixteenth of the history so far, withi
 _TIDY_S = 2**13  # Volumes are put in bins at fixed times too, unless that leaves too many rows waiting.
 _MOST_NEW_VOLUMES = 200_000
 _LEAST_ODDS = 1e-3  # Below this, nothing is known of a label's worth.
-_AT_ONCE = 4_096
+_AT_ONCE = 4_096  # Labels whose odds are worked out together, which bounds the memory.
 
 
 class Labelled(NamedTuple):
@@ -48,7 +51,7 @@ class Labelled(NamedTuple):
     second: Ints
     truth: Ints
     prediction: Ints
-    is_true: Bools  # It is held to a true recall, rather than to one learned from labels like it.
+    is_given: Bools  # It is held to a given recall, rather than to one learned from labels like it.
 
 
 class Weights(NamedTuple):
@@ -72,29 +75,42 @@ class LabelDelays:
         self._has_older_pairs = False  # Of predictions from before the tables began.
         self._fitted_s = 0
         self._fit: DelayFit | None = None
-        # As in `DelayFit`. `_due` has a first column more: the time of the fit that is to take the row in.
-        self._cohorts = np.zeros((0, 5), np.int64)
-        self._due: tuple[Ints, ...] = ()
+        self._first_hit_s: int | None = None
+        self._cohorts = np.zeros((0, len(Cohorts._fields)), np.int64)
+        # Rows of `Cohorts` with a first column more: the time of the fit that is to take the row in.
+        self._unfitted: tuple[Ints, ...] = ()
         self._volumes = _Volumes()
-        self._unlabelled = 0  # Predictions less labels, or more than that once a label has been corrected.
+        self._by_stream: tuple[Ints, ...] = ()  # Rows of `_StreamLabels`.
 
     def add(self, outcomes: Outcomes) -> None:
         if not self._needs(outcomes):
             return
         arrived = np.flatnonzero(outcomes.is_arrival & outcomes.is_event)
-        if len(arrived):
-            earliest_s = int(outcomes.time_ms[arrived].min()) // 1000
-            self._first_s = earliest_s if self._first_s is None else min(earliest_s, self._first_s)
+        self._first_s = _earliest_s(self._first_s, outcomes.time_ms[arrived])
+        hits = outcomes.is_first_score & (outcomes.truth == outcomes.prediction)
+        self._first_hit_s = _earliest_s(self._first_hit_s, outcomes.time_ms[hits])
         if self._first_s is None:
             self._has_older_pairs = True
         elif len(rows := self._rows(outcomes, arrived, self._first_s)):
-            self._due = with_part(self._due, rows, sum_rows)
+            self._unfitted = with_part(self._unfitted, rows, sum_rows)
 
     def add_volumes(self, outcomes: Outcomes, stream: Ints) -> None:
         """For each kind of stream, with each row's number."""
         if self._needs(outcomes) and len(arrived := np.flatnonzero(outcomes.is_arrival & outcomes.is_event)):
             time_s = outcomes.time_ms[arrived] // 1000
             self._volumes = self._volumes.plus(time_s, stream[arrived], outcomes.weight[arrived])
+        if outcomes.label_delay_ms is not None:
+            rows = np.flatnonzero(outcomes.is_first_score & (outcomes.truth < self._classes))
+            time_ms, truth = outcomes.time_ms[rows], outcomes.truth[rows]
+            cohort_s = time_bins(
+                (time_ms - outcomes.label_delay_ms[rows]) // 1000, time_ms // 1000, COHORTS_AN_OCTAVE
+            )[0]
+            outcome = np.where(truth == outcomes.prediction[rows], HIT, MISS)
+            labels = np.column_stack(
+                _StreamLabels(stream[rows], cohort_s, outcome, truth, outcomes.weight[rows])
+            )
+            if len(labels):
+                self._by_stream = with_part(self._by_stream, self._merged([labels]), self._merged)
 
     def advance(self, time_ms: int) -> None:
         """All events up to this time have been added, and nobody will ask for weights before it."""
@@ -104,11 +120,12 @@ class LabelDelays:
         fitted_s = int(self._periods(np.array([time_ms // 1000]), self._first_s)[0][0])
         if fitted_s <= max(self._fitted_s, self._first_s):
             return
-        due = sum_rows(self._due) if self._due else np.zeros((0, 6), np.int64)
-        rows = np.concatenate([self._cohorts, due[due[:, 0] <= fitted_s, 1:]])
-        rows[:, 0], widths_s = time_bins(rows[:, 0], fitted_s, COHORTS_AN_OCTAVE)
-        is_kept = rows[:, 0] + widths_s > fitted_s - max(_KEPT_HORIZONS * self._horizon_s, _KEPT_S)
-        self._cohorts, self._due = sum_rows([rows[is_kept]]), (due[due[:, 0] > fitted_s],)
+        unfitted = sum_rows(self._unfitted or [np.zeros((0, 1 + len(Cohorts._fields)), np.int64)])
+        is_taken = unfitted[:, 0] <= fitted_s
+        cohorts = Cohorts(*np.concatenate([self._cohorts, unfitted[is_taken, 1:]]).T)
+        start_s, widths_s = time_bins(cohorts.start_s, fitted_s, COHORTS_AN_OCTAVE)
+        kept = cohorts._replace(start_s=start_s).where(start_s + widths_s > fitted_s - self._kept_s)
+        self._cohorts, self._unfitted = sum_rows([np.column_stack(kept)]), (unfitted[~is_taken],)
         self._fitted_s = fitted_s
         self._refit()
 
@@ -117,7 +134,9 @@ class LabelDelays:
         if self._first_s is None:
             return None
         second = examples.second
-        found = Weights(np.ones(len(second)), np.ones(len(second)), np.zeros(len(second), np.bool_))
+        # Sampled labels have no weight until a fit tells their coverage.
+        weight = np.full(len(second), float(not self._settings.sampled))
+        found = Weights(weight, np.ones(len(second)), np.zeros(len(second), np.bool_))
         starts_s = np.maximum(self._periods(second, self._first_s)[0], second // _TIDY_S * _TIDY_S)
         for start_s, rows in sorted(Coded.of_integers(starts_s).groups(), key=itemgetter(0)):
             self.advance(1000 * start_s)
@@ -130,82 +149,119 @@ class LabelDelays:
         )
 
     def view(self, now_ms: int) -> "DelaysView":
-        return DelaysView(self._fit, self._volumes, self._due, now_ms // 1000 + 1, self._unlabelled == 0)
+        return DelaysView(self._fit, self._volumes, self._unfitted, self._by_stream, now_ms // 1000 + 1)
 
     def change_streams(self, change: Callable[[Cells], Cells]) -> None:
         self._volumes = self._volumes.changed(change)
+        self._by_stream = tuple(_with_streams_changed(part, 0, change) for part in self._by_stream)
 
     def dump(self) -> dict[str, Any]:
         return {
             "horizon_s": self._horizon_s,
-            "scalars": [self._first_s, self._has_older_pairs, self._fitted_s, self._unlabelled],
+            "scalars": [self._first_s, self._has_older_pairs, self._fitted_s, self._first_hit_s],
             "cohorts": self._cohorts,
-            "due": list(self._due),
+            "unfitted": list(self._unfitted),
             "volumes": [self._volumes.old.table, *self._volumes.new],
+            "by_stream": list(self._by_stream),
         }
 
     def restore(self, saved: Mapping[str, Any], moved: Ints | None) -> None:
         """`moved` has the new index of each saved class, if the labels have changed."""
-        self._first_s, self._has_older_pairs, self._fitted_s, self._unlabelled = saved["scalars"]
-        self._cohorts, self._due = saved["cohorts"], tuple(saved["due"])
+        self._first_s, self._has_older_pairs, self._fitted_s, self._first_hit_s = saved["scalars"]
+        self._cohorts, self._unfitted = saved["cohorts"], tuple(saved["unfitted"])
         self._volumes = _Volumes(Cells(saved["volumes"][0]), tuple(saved["volumes"][1:]))
+        self._by_stream = tuple(saved["by_stream"])
         if moved is not None or saved["horizon_s"] != self._horizon_s:
             labels = np.arange(self._classes) if moved is None else np.minimum(moved, self._classes)
-            edges_s = bucket_edges(saved["horizon_s"])
+            labels, edges_s = np.append(labels, self._classes), bucket_edges(saved["horizon_s"])
             buckets = self._buckets((edges_s[:-1] + edges_s[1:]) / 2)
 
             def renumbered(rows: Ints) -> Ints:
-                rows = rows.copy()
-                rows[:, -3], rows[:, -2] = np.append(labels, self._classes)[rows[:, -3]], buckets[rows[:, -2]]
-                return sum_rows([rows])
+                *keys, label, bucket, counts = rows.T
+                return sum_rows([np.column_stack([*keys, labels[label], buckets[bucket], counts])])
 
-            self._cohorts, self._due = renumbered(self._cohorts), tuple(map(renumbered, self._due))
+            def relabelled(rows: Ints) -> Ints:
+                *keys, label, counts = rows.T
+                return sum_rows([np.column_stack([*keys, labels[label], counts])])
+
+            self._cohorts, self._unfitted = renumbered(self._cohorts), tuple(map(renumbered, self._unfitted))
+            self._by_stream = tuple(map(relabelled, self._by_stream))
         self._refit()
 
+    @property
+    def _kept_s(self) -> int:
+        return max(_KEPT_HORIZONS * self._horizon_s, _KEPT_S)
+
+    def _merged(self, parts: Sequence[Ints]) -> Ints:
+        """Of `_StreamLabels`, whose cohorts merge and are dropped as those of the fit are."""
+        labels = _StreamLabels(*np.concatenate(parts).T)
+        start_s, widths_s = time_bins(labels.start_s, self._fitted_s, COHORTS_AN_OCTAVE)
+        rows = np.column_stack(labels._replace(start_s=start_s))
+        return sum_rows([rows[start_s + widths_s > self._fitted_s - self._kept_s]])
+
     def _weights(self, fit: DelayFit, start_s: int, examples: Labelled) -> tuple[Floats, Floats]:
-        stream, second, label, prediction, is_true = examples
-        is_hit, odds = label == prediction, np.ones(len(second))
-        if fit.depends_on_outcome:
-            # Hits are many, and a minute's difference to their weight does no harm.
-            time_s = np.where(is_hit, np.maximum(second // 60 * 60, start_s), second + 1)
-            end_s, binned_s = int(time_s.max()), start_s // _TIDY_S * _TIDY_S
-            volumes = self._volumes.before(end_s, binned_s)
-            for number, rows in Coded.of_integers(stream).groups():
-                knots = fit.knots(volumes, [number], end_s, binned_s)
-                alike = Groups(time_s[rows], label[rows])
-                columns = [column[rows][alike.first_rows] for column in (time_s, label, is_true)]
-                pieces = zip(
-                    *(np.split(each, range(_AT_ONCE, len(alike), _AT_ONCE)) for each in columns), strict=True
-                )
-                odds[rows] = np.concatenate([fit.lowest_odds(knots, *piece) for piece in pieces])[
-                    alike.of_rows()
-                ]
-        # A steady difference in coverage, or in sampling weight, is in a learned recall too.
-        if fit.coverage:
-            odds *= np.where(is_true, fit.coverage.lowest_odds(self._settings.sampled)[label], 1)
-        odds = odds.clip(None, 1 / _LEAST_ODDS)
-        weights = np.minimum(np.where(is_hit, 1 / odds.clip(_LEAST_ODDS), odds), 1) * (odds > _LEAST_ODDS)
-        if (count := fit.event_count) is not None:
-            weights /= np.where(is_true, count.max(), count[np.minimum(prediction, self._classes)])
-        return weights, np.where(odds > _LEAST_ODDS, odds, 1)
+        _, second, label, prediction, is_given = examples
+        is_hit, prediction = label == prediction, np.minimum(prediction, self._classes)
+        odds = self._delay_odds(fit, start_s, examples) if fit.depends_on_outcome else np.ones(len(second))
+        odds[is_given & fit.may_be_overdue[HIT, label]] = 0
+        if fit.is_too_early and fit.has_labels:
+            odds[is_given | fit.lacks_hits] = 0
+        elif fit.is_too_early:
+            odds[second < (self._first_hit_s or np.inf)] = 0
+
+        weights, stands_for = np.ones(len(second)), fit.event_count
+        if stands_for is not None:
+            weights /= stands_for[
+                prediction
+            ]  # The detector counts events, and each label is one observation.
+        if self._settings.sampled:
+            sampled = fit.coverage.predictions_a_label if fit.coverage else np.zeros(self._classes + 1)
+            stands_for = sampled if stands_for is None else sampled * stands_for
+        elif fit.coverage:  # A steady difference in coverage is in a learned recall too.
+            odds[is_given & fit.coverage.is_thin[label]] = 0
+        if stands_for is not None:
+            heaviest_miss = largest_of_others(stands_for)[label]
+            odds *= np.nan_to_num(ratio(heaviest_miss, stands_for[label]), nan=1) * (heaviest_miss > 0)
+            weights *= np.where(is_hit, 1, np.nan_to_num(ratio(stands_for[prediction], heaviest_miss)))
+
+        is_known, odds = odds > _LEAST_ODDS, odds.clip(_LEAST_ODDS, 1 / _LEAST_ODDS)
+        return weights * np.minimum(np.where(is_hit, 1 / odds, odds), 1) * is_known, np.where(
+            is_known, odds, 1
+        )
+
+    def _delay_odds(self, fit: DelayFit, start_s: int, examples: Labelled) -> Floats:
+        stream, second, label, prediction, is_given = examples
+        # Hits are many, and a minute's difference to their weight does no harm.
+        time_s = np.where(label == prediction, np.maximum(second // 60 * 60, start_s), second + 1)
+        end_s, binned_s = int(time_s.max()), start_s // _TIDY_S * _TIDY_S
+        volumes, odds = self._volumes.before(end_s, binned_s), np.ones(len(second))
+        for number, rows in Coded.of_integers(stream).groups():
+            predictions = _cumulative(volumes.of_stream(number), fit.first_s, end_s, binned_s)
+            alike = Groups(time_s[rows], label[rows])
+            cuts = range(_AT_ONCE, len(alike), _AT_ONCE)
+            columns = (np.split(column[rows][alike.first_rows], cuts) for column in (time_s, label, is_given))
+            odds[rows] = np.concatenate(list(map(partial(fit.lowest_odds, predictions), *columns)))[
+                alike.of_rows()
+            ]
+        return odds
 
     def _needs(self, outcomes: Outcomes) -> bool:
         return outcomes.label_delay_ms is not None or self._settings.sampled
 
     def _refit(self) -> None:
-        self._fit = None
-        if self._first_s is not None and (self._cohorts[:, 1] == EVENTS).any():
+        self._fit, cohorts = None, Cohorts(*self._cohorts.T)
+        if self._first_s is not None and (cohorts.kind == EVENTS).any():
             self._fit = DelayFit(
                 self._settings,
                 self._horizon_s,
-                self._cohorts,
+                cohorts,
                 self._first_s,
                 self._fitted_s,
                 self._has_older_pairs,
             )
 
     def _rows(self, outcomes: Outcomes, arrived: Ints, first_s: int) -> Ints:
-        """For `_due`."""
+        """For `_unfitted`."""
         classes = self._classes
         delay_ms = outcomes.label_delay_ms if outcomes.label_delay_ms is not None else 0 * outcomes.time_ms
         predicted_s, weight = (outcomes.time_ms - delay_ms) // 1000, outcomes.weight
@@ -213,10 +269,6 @@ class LabelDelays:
         is_scored, is_retracted = outcomes.is_scored, ~outcomes.is_first_score & ~outcomes.is_arrival
         if (predicted_s < first_s).any():
             self._has_older_pairs, is_scored = True, is_scored & (predicted_s >= first_s)
-        labelled = outcomes.is_event & outcomes.is_first_score
-        self._unlabelled += int(times[arrived].sum() - times[labelled].sum()) - 2 * int(
-            times[is_retracted].sum()
-        )
 
         truth, prediction = outcomes.truth, outcomes.prediction
         is_pair = is_scored & ((truth < SET_SHAPE) | (truth >= AGREED))
@@ -233,21 +285,21 @@ class LabelDelays:
         parts = [
             (
                 rows,
-                what + RETRACTED * is_retracted[rows],
+                kind + RETRACTED * is_retracted[rows],
                 label[rows],
                 times[rows] * (1 - 2 * is_retracted[rows]),
             )
-            for what, rows, label in outcome_rows
+            for kind, rows, label in outcome_rows
         ] + [
-            (arrived, np.full(len(arrived), what), prediction[arrived], counts[arrived])
-            for what, counts in ((PREDICTIONS, times), (EVENTS, weight))
+            (arrived, np.full(len(arrived), kind), prediction[arrived], counts[arrived])
+            for kind, counts in ((PREDICTIONS, times), (EVENTS, weight))
         ]
-        rows, what, label, counts = map(np.concatenate, zip(*parts, strict=True))
-        keys = [outcomes.time_ms[rows] // 1000, predicted_s[rows], what, np.minimum(label, classes)]
+        rows, kind, label, counts = map(np.concatenate, zip(*parts, strict=True))
+        keys = [outcomes.time_ms[rows] // 1000, predicted_s[rows], kind, np.minimum(label, classes)]
         (label_s, cohort_s, *rest), counts = sum_by([*keys, self._buckets(delay_ms / 1000)[rows]], counts)
-        due_s = np.add(*self._periods(label_s, first_s))
+        fit_s = np.add(*self._periods(label_s, first_s))
         return sum_rows(
-            [np.column_stack([due_s, time_bins(cohort_s, due_s, COHORTS_AN_OCTAVE)[0], *rest, counts])]
+            [np.column_stack([fit_s, time_bins(cohort_s, fit_s, COHORTS_AN_OCTAVE)[0], *rest, counts])]
         )
 
     def _buckets(self, delay_s: Floats) -> Ints:
@@ -266,33 +318,75 @@ class DelaysView:
 
     fit: DelayFit | None
     volumes: "_Volumes"
-    due: tuple[Ints, ...]
+    unfitted: tuple[Ints, ...]
+    by_stream: tuple[Ints, ...]
     now_s: int
-    is_all_labelled: bool
+
+    @cached_property
+    def pending(self) -> Pending | None:
+        return self.fit.pending(self._unfitted) if self.fit else None
 
     def exposure(self, streams: Collection[int], start_ms: int, end_ms: int) -> Exposure | None:
         """Of these streams together, for the labels between two times. None if delay makes no difference."""
         if not (self.fit and self.fit.depends_on_outcome):
             return None
-        knots = self.fit.knots(self._volumes_now, streams, self.now_s, self.now_s)
-        due = due_between(*knots, start_ms / 1000, min(end_ms / 1000, self.now_s))
-        exposure = self.fit.exposure(due, allow_for_tail=not self.is_all_labelled)
-        return self.fit.less_corrections(exposure, self.due, start_ms // 1000)
+        predictions = _cumulative(self._volumes_of(streams), self.fit.first_s, self.now_s, self.now_s)
+        exposure = self.fit.exposure(predictions.due_between(start_ms / 1000, min(end_ms / 1000, self.now_s)))
+        return self.fit.less_corrections(exposure, self._unfitted, start_ms // 1000)
 
     def exposure_since(self, stream: int, starts_ms: Ints) -> Exposure | None:
         """Where each class has a span of its own. Like spans are rounded to one, which bounds the work."""
         if not (self.fit and self.fit.depends_on_outcome):
             return None
-        steps = np.round(4 * np.log2((self.now_s - np.append(starts_ms, 0) / 1000).clip(1)))
+        steps = np.round(4 * np.log2((self.now_s - starts_ms / 1000).clip(1)))
         exposure = np.zeros((3, 3, len(steps)))
         for step in np.unique(steps):
             each = self.exposure([stream], 1000 * round(self.now_s - 2 ** (step / 4)), 1000 * self.now_s)
             exposure[..., steps == step] = np.array(each)[..., steps == step]
         return Exposure(*exposure)
 
+    def trend(self, streams: Collection[int], start_ms: Ints | int, end_ms: int) -> Trend | None:
+        """As `exposure`. The start may be by class."""
+        if not (self.fit and self.fit.depends_on_outcome and len(volumes := self._volumes_of(streams))):
+            return None
+        bins = time_bins(volumes.keys, self.now_s, COHORTS_AN_OCTAVE)
+        (start_s, widths_s), predictions = sum_by(bins, volumes.counts)
+        own = self._labels[np.isin(self._labels[:, 0], list(streams))]
+        _, predicted_s, outcome, label, counts = own.T
+        cohort = start_s.searchsorted(predicted_s, "right") - 1
+        labels = np.zeros((2, self.fit.classes + 1, len(start_s)))
+        np.add.at(labels, (outcome, label, cohort), counts * (cohort >= 0))
+        # Labels are dropped with the fit's cohorts, and volumes are not.
+        is_kept = start_s + widths_s > self.fit.cohorts.start_s[0]
+        first_s, end_s = start_s.clip(self.fit.first_s), (start_s + widths_s).clip(None, self.now_s)
+        history = History(first_s, end_s, 1.0 * predictions * is_kept, labels * is_kept)
+        return trend_of(history, self.fit, start_ms / 1000, min(end_ms / 1000, self.now_s), self.now_s)
+
+    def _volumes_of(self, streams: Collection[int]) -> Cells:
+        return Cells.total(map(self._volumes_now.of_stream, streams))
+
     @cached_property
     def _volumes_now(self) -> Cells:
         return self.volumes.before(self.now_s, self.now_s)
+
+    @cached_property
+    def _unfitted(self) -> Cohorts:
+        rows = np.concatenate([np.zeros((0, 1 + len(Cohorts._fields)), np.int64), *self.unfitted])
+        return Cohorts(*rows[:, 1:].T)
+
+    @cached_property
+    def _labels(self) -> Ints:
+        return np.concatenate([np.zeros((0, len(_StreamLabels._fields)), np.int64), *self.by_stream])
+
+
+class _StreamLabels(NamedTuple):
+    """The hits and the misses of each stream's cohorts so far, as sparse columns."""
+
+    stream: Ints
+    start_s: Ints
+    outcome: Ints
+    label: Ints
+    counts: Ints
 
 
 @dataclass(frozen=True)
@@ -326,8 +420,25 @@ class _Volumes:
         return _Volumes(self.before(time_s, time_s), tuple(rest))
 
     def changed(self, change: Callable[[Cells], Cells]) -> "_Volumes":
-        def of_part(part: Ints) -> Ints:
-            cells = change(Cells.of(cell_keys(part[:, 1], 0, part[:, 0]), part[:, 2]))
-            return sum_rows([np.column_stack([cells.keys_within_stream, cells.stream, cells.counts])])
+        return _Volumes(change(self.old), tuple(_with_streams_changed(part, 1, change) for part in self.new))
 
-        return _Volumes(change(self.old), tuple(map(of_part, self.new)))
+
+def _with_streams_changed(rows: Ints, column: int, change: Callable[[Cells], Cells]) -> Ints:
+    """Does to a table with a column of streams what `change` does to `Cells`."""
+    cells = change(Cells.of(cell_keys(rows[:, column], 0, np.arange(len(rows))), rows[:, -1]))
+    rows = rows[cells.keys_within_stream]
+    rows[:, column] = cells.stream
+    return sum_rows([rows])
+
+
+def _cumulative(volumes: Cells, first_s: int, now_s: int, binned_s: int) -> Cumulative:
+    return Cumulative.of(
+        *time_bins(volumes.keys, binned_s, VOLUMES_AN_OCTAVE), volumes.counts, first_s, now_s
+    )
+
+
+def _earliest_s(so_far_s: int | None, times_ms: Ints) -> int | None:
+    if not len(times_ms):
+        return so_far_s
+    earliest_s = int(times_ms.min()) // 1000
+    return earliest_s if so_far_s is None else min(earliest_s, so_far_s)

@@ -25,7 +25,7 @@ from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import Scores, ratio, wilson_interval
 from monitor.core.streams import UNUSED_STREAM, Stream
 from monitor.detector.alerts import DetectorView
-from monitor.engine.incidents import Incident, LatestMisses
+from monitor.engine.incidents import Incident, MissedEvent
 from monitor.engine.verdict import VersionVerdict, verdicts_of
 
 _FEW_PREDICTIONS = 30  # A class with fewer in the longest window has its coverage judged over its lifetime.
@@ -64,7 +64,7 @@ class ModelSnapshot:
     pooled_events: Mapping[str, int]  # Past a cap: for `version`, and for each segment field.
     last_labelled_ms: int | None
     incidents: tuple[Incident, ...]
-    latest_misses: LatestMisses
+    latest_misses: Mapping[str, tuple[MissedEvent, ...]]
 
     @cached_property
     def streams(self) -> tuple[StreamSnapshot, ...]:
@@ -156,9 +156,10 @@ class ModelSnapshot:
 
     @cached_property
     def _completeness(self) -> Completeness:
-        """But for the exposure, which each stream and span has its own of."""
+        """What all streams and spans have in common."""
         fit = self.counts.delays.fit
         return Completeness(
+            pending=self.counts.delays.pending,
             sampled=self.settings.sampled,
             uneven=self.uneven_coverage,
             awaits_default=self.settings.default_truth is not None and not (fit and fit.is_mature),
@@ -170,37 +171,49 @@ class ModelSnapshot:
 
     def _scores(self, cells: Cells, numbers: Collection[int], start_ms: int, end_ms: int) -> Scores:
         counts = Counts(self._labels, Cells.total(map(cells.of_stream, numbers)), self.settings.multi_label)
-        exposure = self.counts.delays.exposure(numbers, start_ms, end_ms)
-        return self.settings.scores(
-            counts, replace(self._completeness, exposure=exposure) if exposure else self._completeness
-        )
+        delays, completeness = self.counts.delays, self._completeness
+        if exposure := delays.exposure(numbers, start_ms, end_ms):
+            completeness = replace(
+                completeness,
+                exposure=exposure,
+                trend=delays.trend(numbers, start_ms, end_ms),
+                is_one_of_several=set(numbers) != set(self._numbers(self.versions)),
+            )
+        return self.settings.scores(counts, completeness)
 
     def _recent(self, number: int, longest: Scores) -> RecentRecall:
         """The examples' predictions are not kept, so what depends on them comes from the longest window."""
-        classes = len(self._labels)
+        classes, delays = len(self._labels), self.counts.delays
         hits, support = self.counts.recent.hits_and_support(number, classes)
         if not isinstance(longest, ReweightedScores):
             return RecentRecall(hits, support, ratio(hits, support), *wilson_interval(hits, support))
 
-        exposure = np.ones((3, 3, classes + 1))
-        if self.settings.sampled:
-            exposure[:, [HIT, MISS], :-1] = ratio(1, longest.reweighted.mean_weights)
-        elif by_class := self.counts.delays.exposure_since(
-            number, self.counts.recent.first_ms(number, classes)
-        ):
-            exposure = np.array(by_class)
         label = np.arange(classes)
         keys = np.append(cell_keys(0, label, label), cell_keys(0, label, np.full(classes, NOTHING)))
         counts = Counts(self._labels, Cells.of(keys, np.append(hits, support - hits)))
         event_count = self._completeness.event_count
         if event_count is not None:
             event_count = np.append(event_count[:-1], event_count.max())
-        scores = self.settings.scores(counts, Completeness(Exposure(*exposure), event_count=event_count))
-        doubt = longest.reweighted.recall
-        is_open = (support > 0) & longest.reweighted.may_lack_labels
-        widest = np.nan_to_num(doubt.lower, nan=0), np.nan_to_num(doubt.upper, nan=1)
-        bounds = (np.where(is_open, *each) for each in zip(widest, scores.recall_interval, strict=True))
-        return RecentRecall(hits, support, np.where(is_open, np.nan, scores.recall), *bounds)
+        exposure, trend = np.ones((3, 3, classes + 1)), None
+        starts_ms = np.append(self.counts.recent.first_ms(number, classes), 0)
+        if self.settings.sampled:
+            exposure[:, [HIT, MISS], :-1] = ratio(1, longest.reweighted.mean_weights)
+        elif by_class := delays.exposure_since(number, starts_ms):
+            exposure, trend = np.array(by_class), delays.trend([number], starts_ms, 1000 * delays.now_s)
+        completeness = Completeness(
+            Exposure(*exposure), trend, is_one_of_several=True, event_count=event_count
+        )
+        scores = self.settings.scores(counts, completeness)
+
+        in_window, (lower, upper) = longest.reweighted.recall, scores.recall_interval
+        is_withheld = longest.reweighted.may_lack_labels | (in_window.is_early & self.settings.sampled)
+        is_open = is_withheld
+        if pending := delays.pending:
+            is_open = is_open | pending.is_open[MISS, :-1]
+            is_withheld = is_withheld | (is_open & in_window.is_early)
+        lower = np.where(is_open, np.minimum(lower, np.nan_to_num(in_window.lower, nan=0)), lower)
+        upper = np.where(is_open, np.maximum(upper, np.nan_to_num(in_window.upper, nan=1)), upper)
+        return RecentRecall(hits, support, np.where(is_withheld, np.nan, scores.recall), lower, upper)
 
     def _estimates(self, number: int, lifetime: Counts) -> tuple[dict[str, EstimatedRecall], Floats | None]:
         """They are learned only from labels that tell the true recall."""

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 from monitor.core.batch import CORRECT, INCORRECT
-from monitor.core.scores import Scores
+from monitor.core.scores import Scores, wilson_interval
 from monitor.core.streams import Stream
 from tests.core.events import LABELS, START, Event, feed, new_engine, scores_of, streams_of
 
@@ -134,7 +134,7 @@ def test_of_more_classes_wrong_is_an_error_of_the_prediction_that_leaves_the_oth
     scores = scores_of(feed(new_engine(), cells))
     np.testing.assert_array_equal([scores.precision, scores.recall], [[0.8, 1, 1], [1, np.nan, np.nan]])
     assert scores.accuracy == pytest.approx(3_000 / 3_250)
-    np.testing.assert_allclose(np.array(scores.recall_interval)[:, 1], [0.8, 1], atol=0.005)
+    np.testing.assert_allclose(np.array(scores.recall_interval)[:, 1], [wilson_interval(1_000, 1_250)[0], 1])
 
 
 def test_feedback_is_no_truth_for_label_sets():

@@ -1,39 +1,50 @@
 """Labels whose delay depends on the outcome. The long form is `python -m benchmarks.truth`."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from benchmarks.truth.cases import (
     CASES,
+    COLD_START,
     DAY,
     DEFECTS,
     HOUR,
+    MINUTE,
+    SHAPES,
     START,
     Case,
     any_outcome_alike,
+    batched,
+    by_outcome,
+    events_of,
+    exponential,
+    fixed,
+    lognormal,
     play,
+    reviews,
     reviews_and_chargebacks,
+    slow_misses,
     topics_of,
+    trial,
+    uniform,
 )
 from monitor.core.chain_ladder import time_bins
-from monitor.core.scores import Scores
+from monitor.core.scores import Scores, ratio
 from monitor.core.streams import Stream
+from monitor.detector.alerts import RECALL_DROP
 from monitor.engine.engine import Engine
 
 QUICK_DEFECTS = replace(DEFECTS, a_day=20_000, share=0.2, rollout_ms=40 * HOUR, step_ms=2 * HOUR)
 
 
-def recalls(case, model):
-    for each in model.streams:
-        scores = each.windows[case.window]
-        yield (
-            case.recall_of(each.stream.version),
-            scores.recall[1],
-            *(end[1] for end in scores.recall_interval),
-        )
-        yield case.recall_of(each.stream.version), *(column[1] for column in each.recent[2:])
+def assert_as_counted(scores):
+    def all_of(each):
+        return [*each.recall, *each.precision, *each.f1, each.accuracy, each.macro.f1, each.weighted.recall]
+
+    np.testing.assert_array_equal(all_of(scores), all_of(Scores(scores.counts)))
 
 
 def last_of(case, seed=0, **options):
@@ -41,12 +52,17 @@ def last_of(case, seed=0, **options):
     return model
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if "errors first" not in name])
-def test_intervals_hold_the_true_recall_of_the_fraud_model(name):
-    case = replace(CASES[name], step_ms=5 * DAY)
-    shown = np.array([each for _, model, _ in play(case, 0) for each in recalls(case, model)])
-    true, _, lower, upper = shown[~np.isnan(shown[:, 2])].T
-    assert np.mean((lower <= true) & (true <= upper)) >= 0.9
+def readings_of(case, seeds=1):
+    return np.concatenate([trial(case, seed)[0] for seed in range(seeds)]).view(np.recarray)
+
+
+def share_held(readings):
+    return np.mean((readings.lower <= readings.true) & (readings.true <= readings.upper))
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.step_ms == DAY])
+def test_intervals_hold_the_true_scores_of_the_fraud_model(name):
+    assert share_held(readings_of(replace(CASES[name], step_ms=5 * DAY))) >= 0.9
 
 
 def test_a_rollout_shows_no_gap_between_equal_versions_that_their_counts_show():
@@ -64,11 +80,9 @@ def test_a_broken_version_shows_its_true_recall_long_before_its_chargebacks_are_
     new, old = (each.windows["7d"] for each in model.streams)
     assert Scores(new.counts).recall[1] > 0.3
     assert new.recall[1] == pytest.approx(0.11, abs=0.04)
-    assert (np.isnan(old.recall[1]), old.recall_is_early[1], old.recall_lacks_labels[1]) == (
-        True,
-        True,
-        False,
-    )
+    assert old.counts.tp[1] == 0
+    assert old.recall[1] == pytest.approx(0.74, abs=0.05)
+    assert np.isnan([old.precision[1], old.f1[1], old.accuracy]).all()
     hits_s, misses_s = model.label_delay_s
     assert (hits_s[1], misses_s[1]) == pytest.approx((2.1 * 3_600, 24.5 * 86_400), rel=0.2)
 
@@ -94,8 +108,10 @@ def test_labels_that_will_be_corrected_count_for_less():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_collapse_under_delays_that_are_alike_changes_no_score(seed):
     case = Case(any_outcome_alike, new_recall=0.1, rollout_ms=6 * DAY, length_ms=12 * DAY, share=0.1)
-    for _, model, _ in play(case, seed):
-        assert {type(each.windows["7d"]) for each in model.streams} == {Scores}
+    for time_ms, model, _ in play(case, seed):
+        for each in model.streams:
+            assert_as_counted(each.windows["7d"])
+            assert type(each.windows["7d"]) is Scores or time_ms <= 3 * DAY
 
 
 def test_a_collapse_under_labels_that_come_in_one_batch_changes_no_score():
@@ -108,7 +124,126 @@ def test_a_collapse_under_labels_that_come_in_one_batch_changes_no_score():
 
     case = Case(until_then, new_recall=0.0, rollout_ms=DAY, length_ms=6 * DAY, share=0.3)
     for _, model, _ in play(case, 0):
-        assert type(model.overall("7d")) is Scores
+        assert_as_counted(model.overall("7d"))
+        assert not (model.counts.delays.fit and model.counts.delays.fit.depends_on_outcome)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_from_a_cold_start_delays_that_are_alike_change_no_score_and_withhold_none(shape):
+    case = replace(COLD_START, labelling=partial(by_outcome, shape, 3 * HOUR, 3 * HOUR))
+    for _, model, _ in play(case, 0):
+        (stream,) = model.streams
+        assert_as_counted(stream.windows["24h"])
+        np.testing.assert_array_equal(stream.recent.recall, ratio(stream.recent.hits, stream.recent.support))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "cold start" in name])
+def test_intervals_hold_from_the_first_reading(name):
+    readings = readings_of(replace(CASES[name], length_ms=8 * HOUR), seeds=3)
+    assert share_held(readings[readings.score == "recall"]) >= 0.85
+    assert share_held(readings) >= 0.9
+
+
+def test_a_recall_is_withheld_while_only_errors_have_been_labelled():
+    scores = last_of(replace(CASES["cold start, slow hits, fixed"], length_ms=3 * HOUR)).overall("24h")
+    assert scores.counts.fn[1] > 0 == scores.counts.tp[1]
+    assert np.isnan([scores.recall[1], scores.accuracy]).all()
+    assert scores.recall_is_early[1]
+
+
+def test_a_recall_is_shown_once_few_predictions_can_still_bring_a_hit():
+    scores = last_of(replace(COLD_START, labelling=DEFECTS.labelling, length_ms=12 * HOUR)).overall("24h")
+    assert scores.recall[1] == pytest.approx(0.9, abs=0.05)
+
+
+def test_an_interval_allows_for_a_dependence_that_is_only_suspected():
+    case = replace(COLD_START, labelling=partial(by_outcome, fixed, 6 * HOUR, 2 * HOUR), length_ms=10 * HOUR)
+    assert share_held(readings_of(case, seeds=2)) >= 0.95
+    case = replace(case, labelling=partial(by_outcome, lognormal, 6 * HOUR, 2 * HOUR), a_day=40_000)
+    assert share_held(readings_of(case, seeds=3)) >= 0.9
+
+
+@pytest.mark.parametrize("shape", [fixed, exponential])
+def test_errors_that_come_before_any_hit_raise_no_alert_against_a_given_baseline(shape):
+    labelling = partial(by_outcome, shape, 6 * HOUR, 10 * MINUTE)
+    case = replace(COLD_START, labelling=labelling, a_day=300_000, share=0.3, length_ms=10 * HOUR)
+    assert trial(case, 0)[1] == []
+
+
+SLOW_MISSES = replace(
+    COLD_START, settings={}, labelling=partial(slow_misses, uniform, 10 * MINUTE, 8 * HOUR), share=0.2
+)
+FALL = {"keeps_name": True, "rollout_ms": 30 * HOUR, "length_ms": 54 * HOUR, "step_ms": 2 * HOUR}
+FALL |= {"window": "3h", "window_ms": 3 * HOUR}
+
+
+@pytest.mark.parametrize(
+    "labelling", [SLOW_MISSES.labelling, partial(by_outcome, uniform, 8 * HOUR, 10 * MINUTE)]
+)
+def test_a_fall_within_a_version_is_withheld_until_the_slow_labels_show_it(labelling):
+    readings = readings_of(replace(SLOW_MISSES, labelling=labelling, new_recall=0.4, **FALL))
+    assert share_held(readings[readings.time_ms > 30 * HOUR]) >= 0.9
+    recalls = readings[readings.score == "recall"]
+    shown = dict(zip(recalls.time_ms // HOUR, recalls.shown, strict=True))
+    np.testing.assert_allclose([shown[30], shown[34], shown[54]], [0.9, np.nan, 0.4], atol=0.06)
+
+
+def with_more_frauds(monkeypatch, *, flagged):
+    """From the rollout on, a fifth of the other payments become frauds, with this recall."""
+
+    def changed(case, random):
+        events = events_of(case, random)
+        is_added = (events.time_ms > START + case.rollout_ms) & (random.random(len(events.truth)) < 0.2)
+        prediction = np.where(
+            is_added & (events.truth == 0), random.random(len(is_added)) < flagged, events.prediction
+        )
+        return events._replace(truth=events.truth | is_added, prediction=prediction)
+
+    monkeypatch.setattr("benchmarks.truth.cases.events_of", changed)
+
+
+def test_a_class_that_becomes_more_common_does_not_seem_to_gain_recall(monkeypatch):
+    with_more_frauds(monkeypatch, flagged=0.6)
+    scores = last_of(replace(SLOW_MISSES, recall=0.6, **FALL | {"length_ms": 34 * HOUR})).overall("3h")
+    assert Scores(scores.counts).recall[1] > 0.7
+    assert np.isnan(scores.recall[1])
+    assert scores.recall_interval[0][1] < 0.6
+
+
+def test_a_new_kind_of_miss_withholds_recall_from_its_first_labels(monkeypatch):
+    with_more_frauds(monkeypatch, flagged=0)
+    labelling = partial(slow_misses, exponential, 10 * MINUTE, 4 * HOUR)
+    case = replace(SLOW_MISSES, labelling=labelling, **FALL | {"length_ms": 34 * HOUR})
+    scores = last_of(case).overall("3h")
+    assert np.isnan(scores.recall[1])
+    assert scores.recall_interval[0][1] < 0.55 < Scores(scores.counts).recall[1]
+
+
+def test_a_window_between_two_batches_of_misses_does_not_show_a_perfect_recall():
+    labelling = partial(slow_misses, batched, 10 * MINUTE, 12 * HOUR)
+    case = replace(SLOW_MISSES, labelling=labelling, **FALL | {"length_ms": 90 * HOUR, "step_ms": 6 * HOUR})
+    scores = last_of(case).overall("3h")
+    assert scores.counts.fn[1] == 0
+    assert np.isnan(scores.recall[1])
+    assert scores.recall_interval[0][1] < 0.9
+
+
+@pytest.mark.parametrize("labelled", [{"settings": {"sampled": True}}, {"unflagged_count": 50}])
+def test_a_baseline_learned_from_sampled_labels_is_the_true_recall_and_a_fall_from_it_pages(labelled):
+    case = Case(
+        reviews, new_recall=0.11, a_day=10_000, share=0.1, rollout_ms=12 * DAY, length_ms=16 * DAY, **labelled
+    )
+    *_, (_, healthy, _) = play(replace(case, length_ms=12 * DAY), 0)
+    assert healthy.detector.classes.baseline[1] == pytest.approx(0.74, abs=0.08)
+    first, *_ = (each for *_, alerts in play(case, 0) for each in alerts if each.key.name == RECALL_DROP)
+    assert (first.level, first.fired_ms > START + case.rollout_ms) == ("page", True)
+
+
+@pytest.mark.parametrize("name", ["broken", "ok for all", "reviews only, event_count"])
+def test_the_benchmark_pairs_labels_as_the_join_does(name):
+    case = replace(CASES[name], a_day=200, share=0.1, step_ms=17 * DAY)
+    expected, found = (figures(last_of(case, through_join=each)) for each in (slice(None), None))
+    np.testing.assert_allclose(found, expected)
 
 
 def test_an_event_count_that_is_a_sampling_weight_does_not_narrow_the_interval():
@@ -158,7 +293,7 @@ def test_restarts_change_no_alert_of_reweighted_labels(monkeypatch):
 def test_neither_batches_nor_the_order_of_topics_nor_restarts_change_a_figure(monkeypatch):
     expected = figures(last_of(replace(SMALL_FRAUD, step_ms=40 * DAY)))
     restart_at_each_step(monkeypatch)
-    found = figures(last_of(replace(SMALL_FRAUD, step_ms=2 * DAY), order=slice(None, None, -1)))
+    found = figures(last_of(replace(SMALL_FRAUD, step_ms=2 * DAY), through_join=slice(None, None, -1)))
     np.testing.assert_allclose(found, expected)
 
 
