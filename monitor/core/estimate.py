@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monitor.core.batch import CONFIDENCE_BINS, confidence_bins
-from monitor.core.cells import Cells, cell_keys
+from monitor.core.cells import cell_keys
 from monitor.core.columns import Floats, Ints
 from monitor.core.grouping import Groups, sum_by, sum_rows
 from monitor.core.labels import NOTHING
@@ -158,8 +158,8 @@ class ConfidencesView:
         labels = labels[~is_unknown]
         error, excess_variance = self._track_record(labels, column_weights)
         estimates = {}
-        for name, cells in self._window_cells.items():
-            own = cells.of_stream(version)
+        for name, window in self.windows.items():
+            own = window.of_stream(version)
             hits, support = self._expected(labels, self._by_bin(own.truth, own.prediction, own.counts))
             recall = np.where(np.isnan(error), np.nan, ratio(hits, support))
             reach = Z_95 * np.sqrt(excess_variance + _chance_variance(hits, support))
@@ -211,10 +211,6 @@ class ConfidencesView:
     @cached_property
     def _labels(self) -> Ints:
         return sum_rows([np.zeros((0, 6), np.int64), *self.label_parts])
-
-    @cached_property
-    def _window_cells(self) -> dict[str, Cells]:
-        return {name: window.total() for name, window in self.windows.items()}
 
 
 def _chance_variance(hits: Floats, examples: Floats) -> Floats:

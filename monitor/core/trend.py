@@ -66,5 +66,5 @@ def trend_of(history: History, fit: DelayFit, start_s: Floats | float, end_s: fl
     longest_s = min(_LONGEST_BATCH_S, (now_s - history.start_s[0]) / 2)
     back_s = fit.slowest_s[: MISS + 1].max(axis=0).clip(None, longest_s)
     due = share_by(end_s - back_s) - share_by(start_s - back_s)
-    settled = rate_of(weights_of(np.where(is_slow[HIT, :, None], *due), exposure))
+    settled = rate_of(weights_of(np.where(is_slow[HIT, :, None], due[HIT], due[MISS]), exposure))
     return Trend(is_slow, rate, change, change**2 > TREND_Z**2 * variance, settled, fit.events_a_label)

@@ -24,6 +24,7 @@ from monitor.core.model_counts import CountsView
 from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import Scores, ratio, wilson_interval
 from monitor.core.streams import UNUSED_STREAM, Stream
+from monitor.core.window import WindowView
 from monitor.detector.alerts import DetectorView
 from monitor.engine.incidents import Incident, MissedEvent
 from monitor.engine.verdict import VersionVerdict, verdicts_of
@@ -98,14 +99,14 @@ class ModelSnapshot:
     def scores(self, window: str, streams: Iterable[Stream]) -> Scores:
         """Of these streams together."""
         start_ms, end_ms = self.counts.windows[window].start_ms, 1000 * self.counts.delays.now_s
-        return self._scores(self._window_cells[window], self._numbers(streams), start_ms, end_ms)
+        return self._scores(self.counts.windows[window], self._numbers(streams), start_ms, end_ms)
 
     def scores_between(self, window: str, streams: Iterable[Stream], start_ms: int, end_ms: int) -> Scores:
         """The same for the slots that start in this span."""
-        slots = self.counts.windows[window].slots
-        cells = Cells.total(part for at_ms in slots if start_ms <= at_ms < end_ms for part in slots[at_ms])
+        view, numbers = self.counts.windows[window], self._numbers(streams)
+        cells = view.of_slots([at_ms for at_ms in view.slots if start_ms <= at_ms < end_ms], numbers)
         end_ms = min(end_ms, 1000 * self.counts.delays.now_s)
-        return self._scores(cells.positive(), self._numbers(streams), start_ms, end_ms)
+        return self._scores(cells, numbers, start_ms, end_ms)
 
     @cached_property
     def verdicts(self) -> Mapping[str, VersionVerdict]:
@@ -119,7 +120,7 @@ class ModelSnapshot:
         view, numbers, scores = self.counts.windows[window], self._numbers(streams), {}
         for _, group in groupby(view.slots, lambda start_ms: round(start_ms / view.slot_ms) // pooled):
             starts_ms = list(group)
-            cells = Cells.total(part for start_ms in starts_ms for part in view.slots[start_ms]).positive()
+            cells = view.of_slots(starts_ms, numbers)
             span_ms = starts_ms[0], starts_ms[-1] + round(view.slot_ms)
             if (each := self._scores(cells, numbers, *span_ms)).counts.events:
                 scores[span_ms] = each
@@ -141,10 +142,6 @@ class ModelSnapshot:
         return (
             (fit.median_delay_s[HIT, :-1], fit.median_delay_s[MISS, :-1]) if fit and fit.horizon_s else None
         )
-
-    @cached_property
-    def _window_cells(self) -> dict[str, Cells]:
-        return {name: window.total() for name, window in self.counts.windows.items()}
 
     @cached_property
     def _longest_window(self) -> str:
@@ -169,7 +166,9 @@ class ModelSnapshot:
     def _numbers(self, streams: Iterable[Stream]) -> list[int]:
         return [self.counts.numbers.get(stream, UNUSED_STREAM) for stream in streams]
 
-    def _scores(self, cells: Cells, numbers: Collection[int], start_ms: int, end_ms: int) -> Scores:
+    def _scores(
+        self, cells: Cells | WindowView, numbers: Collection[int], start_ms: int, end_ms: int
+    ) -> Scores:
         counts = Counts(self._labels, Cells.total(map(cells.of_stream, numbers)), self.settings.multi_label)
         delays, completeness = self.counts.delays, self._completeness
         if exposure := delays.exposure(numbers, start_ms, end_ms):
@@ -231,13 +230,14 @@ class ModelSnapshot:
 
     def _coverage_in_window(self) -> Coverage | None:
         """By version, for a model that has no fit to tell it. None if every prediction has its truth."""
-        cells, numbers = self._window_cells[self._longest_window], self._numbers(self.versions)
+        window, numbers = self.counts.windows[self._longest_window], self._numbers(self.versions)
+        cells = Cells.total(map(window.of_stream, numbers))
         if cells.counts @ np.where(cells.truth == ARRIVED, 1, -1) <= 0:
             return None
         tables = np.zeros((2, 2, len(numbers), len(self._labels) + 1))
-        for source, table in zip((cells, self.counts.lifetime), tables, strict=True):
+        for cells_of, table in zip((window.of_stream, self.counts.lifetime.of_stream), tables, strict=True):
             for row, number in enumerate(numbers):
-                counts = Counts(self._labels, source.of_stream(number))
+                counts = Counts(self._labels, cells_of(number))
                 table[:, row, :-1] = counts.tp + counts.fp, counts.predicted
         return Coverage.of(*np.where(tables[0, 1].sum(axis=0) < _FEW_PREDICTIONS, tables[1], tables[0]))
 
