@@ -1,10 +1,12 @@
 """Events as columns: what every source produces and the engine consumes. Labels are still text here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, ClassVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from monitor.core.columns import Coded, Floats, Ints, Table
@@ -32,6 +34,19 @@ class Kind(IntEnum):
     EVENT = 0  # A prediction as it arrives: it feeds the shares and, if it has a truth, the scores.
     PAIR = 1  # Truth has met a prediction that was counted earlier: it feeds the scores only.
     CORRECTION = 2  # Takes back, by a negative weight, a pair whose truth a later pair has corrected.
+
+
+class UnreadId(Struct, gc=False):
+    """In place of an id's text, until somebody asks for it."""
+
+    message: bytes
+    read: Callable[[bytes], str]
+
+    def __str__(self) -> str:
+        return self.read(self.message)
+
+    def __bool__(self) -> bool:
+        return bool(str(self))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import convert, msgpack
 from numpy.typing import NDArray
 
-from monitor.core.batch import MAX_ID_LENGTH
+from monitor.core.batch import MAX_ID_LENGTH, UnreadId
 from monitor.core.columns import Bools, Coded, Ints, last_of_each
 from monitor.core.grouping import totals
 from monitor.core.labels import LabelSet
@@ -320,7 +320,15 @@ def _last_of_each_class(
         if first < end:
             kept.append(part[rows.take(last[first:end] - start)])
         start += len(rows)
-    return [Outcomes.concatenate(kept)] if kept else []
+    return [_with_ids_read(Outcomes.concatenate(kept))] if kept else []
+
+
+def _with_ids_read(rows: Outcomes) -> Outcomes:
+    """Rows that are kept for long must not keep their messages."""
+    if rows.id is None:
+        return rows
+    ids = [str(each) if type(each) is UnreadId else each for each in rows.id.tolist()]
+    return replace(rows, id=np.fromiter(ids, np.object_, len(ids)))
 
 
 def _totals(column: Coded[str], weight: Ints) -> Iterable[tuple[str, int]]:
@@ -333,4 +341,4 @@ def _unless_nan(number: float) -> float | None:
 
 
 def _shown_id(given: object) -> str | None:
-    return str(given)[:MAX_ID_LENGTH] or None if isinstance(given, str | int | float) else None
+    return str(given)[:MAX_ID_LENGTH] or None if isinstance(given, str | int | float | UnreadId) else None

@@ -1,38 +1,55 @@
 """The ids of missed events, for an incident to show where there is no join.
 
-Only a few misses are ever shown, so their messages are parsed again, and no other id is read.
+Only a few misses are ever shown. So each keeps its message, and its id is parsed when it is asked for.
 """
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.batch import MAX_ID_LENGTH, Batch
+from monitor.config.fields import is_in_body, parse_path
+from monitor.core.batch import MAX_ID_LENGTH, Batch, UnreadId
 from monitor.core.columns import Bools, Coded, Ints, last_of_each
+from monitor.sources.bodies import take
 from monitor.sources.messages import Messages
-from monitor.sources.parsing import MessageParser
-from monitor.sources.values import MISSING, read_ids
+from monitor.sources.parsing import BodyParser, escaped_text, key_or_header
+from monitor.sources.values import read_id
 
 _IDS_A_SECOND = 20  # Of one class's misses.
+# Past either of these, a poll's ids are parsed at once, so that its messages take no memory.
+_KEPT_BYTES_AN_EVENT = 256
+_LARGEST_KEPT_BYTES = 16_384
 
 
 class MissIds:
     def __init__(self, path: str) -> None:
-        self._path, self._parser = path, MessageParser([path], unique=[path])
+        self._path = path
 
     def read(self, messages: Messages, batch: Batch, accepted: Bools) -> NDArray[np.object_] | None:
-        """The batch has a row for each message. An id that is not read is None."""
-        rows = _latest_misses(batch, accepted)
-        if not len(rows):
+        """The batch has a row for each message. The id of any event but a chosen miss is None."""
+        raw = messages.values if is_in_body(self._path) else key_or_header(messages, self._path)
+        if not raw or not len(rows := _latest_misses(batch, accepted)):
             return None
-        column = self._parser.parse(messages[rows], screened=True)[0][self._path]
-        if all(value is MISSING for value in column.values):
-            return None
-        found = read_ids(column)
-        if max(map(len, found)) > MAX_ID_LENGTH:
-            found = [each[:MAX_ID_LENGTH] for each in found]
+        kept = [each or b"" for each in take(raw, rows)]
+        found: Iterator[object] = map(UnreadId, kept, repeat(self._read))
+        sizes = list(map(len, kept))
+        if sum(sizes) > _KEPT_BYTES_AN_EVENT * len(batch) or max(sizes) > _LARGEST_KEPT_BYTES:
+            found = map(self._read, kept)
         ids = np.empty(len(batch), np.object_)
-        ids[rows] = np.fromiter(found, np.object_, len(found))
+        ids[rows] = np.fromiter(found, np.object_, len(rows))
         return ids
+
+    @cached_property
+    def _read(self) -> Callable[[bytes], str]:
+        """Not made before it is needed, since the name of a table's column need not be a valid path."""
+        if not is_in_body(self._path):
+            return lambda raw: escaped_text(raw)[:MAX_ID_LENGTH]
+        steps = parse_path(self._path)
+        parse = BodyParser([steps]).parse_one
+        return lambda body: read_id(parse(body, steps))[:MAX_ID_LENGTH]
 
 
 def _latest_misses(batch: Batch, accepted: Bools) -> Ints:

@@ -46,13 +46,10 @@ class MessageParser:
         """The values at `unique` paths, such as ids, times and scores, seldom repeat and are not coded."""
         self._paths, self._unique = paths, unique
 
-    def parse(self, messages: Messages, *, screened: bool = False) -> tuple[dict[str, Column], Faults]:
-        """A column for every path, in which what is not there is `MISSING`.
-
-        `screened` says that the messages have been parsed before, and had no fault.
-        """
+    def parse(self, messages: Messages) -> tuple[dict[str, Column], Faults]:
+        """A column for every path, in which what is not there is `MISSING`."""
         if messages.columns is None:
-            found, faults = self._parse_json(messages, screened)
+            found, faults = self._parse_json(messages)
         else:
             found = dict(messages.columns)
             broken = found[ROW_FAULTS].to_list() if ROW_FAULTS in found else ()
@@ -61,13 +58,13 @@ class MessageParser:
             path: found.get(path) or Coded.constant(MISSING, len(messages)) for path in self._paths
         }, faults
 
-    def _parse_json(self, messages: Messages, screened: bool) -> tuple[dict[str, Column], Faults]:
-        by_steps, faults = self._bodies.parse(messages.values, screened=screened)
+    def _parse_json(self, messages: Messages) -> tuple[dict[str, Column], Faults]:
+        by_steps, faults = self._bodies.parse(messages.values)
         columns = {path: by_steps[steps] for path, steps in self._steps.items()}
         for path in self._paths:
             if not is_in_body(path):
-                raw = messages.keys if path == KEY else messages.headers.get(path.removeprefix(HEADER))
-                columns[path] = _as_text(raw)
+                raw = Coded.of(key_or_header(messages, path) or ())
+                columns[path] = raw.map(lambda each: MISSING if each is None else escaped_text(each))
         return columns, faults
 
     @cached_property
@@ -87,10 +84,10 @@ class BodyParser:
         self._vocabulary = _Vocabulary(self._unique)
         self._general = self._usual = _Projection(dict.fromkeys(paths, Any))
 
-    def parse(self, values: Sequence[bytes | None], *, screened: bool = False) -> tuple[_BySteps, Faults]:
+    def parse(self, values: Sequence[bytes | None]) -> tuple[_BySteps, Faults]:
         """The columns, and the faults by row. A row with a fault is `MISSING` in every column."""
         bodies = Bodies.of(values)
-        faults = {} if screened else screen(bodies)
+        faults = screen(bodies)
         if len(bodies) and (types := self._vocabulary.types) and types != self._usual.types:
             self._usual = _Projection(types, example=bodies[0] or b"")
         unusual: dict[int, Any] = {}
@@ -99,6 +96,14 @@ class BodyParser:
             columns[path] = _with_rows(columns[path], list(unusual), self._column(path, given))
         self._vocabulary.learn(columns)
         return columns, faults
+
+    def parse_one(self, body: bytes, path: Steps) -> Any:
+        """The value at a path of a body that has passed `screen`, or `MISSING` if the body has a fault."""
+        try:
+            parsed = self._general.decoder.decode(body)
+        except JSON_ERRORS as error:
+            parsed = self._second_try(body, error)
+        return MISSING if type(parsed) is Fault else self._general.pick(parsed, path)
 
     def _columns(self, chunks: Iterator[list[Any]]) -> _BySteps:
         """A row's typed fields are coded together, by one look-up. Their types keep 1, 1.0 and true apart."""
@@ -240,6 +245,12 @@ class _Projection:
         values = self._without_nulls(values)
         for name, child in self._children.items():
             yield from child.columns(list(map(attrgetter(name), values)))
+
+    def pick(self, value: Any, path: Steps) -> Any:
+        for name, child in self._children.items():
+            if path in child.types:
+                return child.pick(getattr(value or self.absent, name), path)
+        return pick(value, path[len(self._here) :])
 
     def remove_untyped(self, values: list[Any]) -> Iterator[tuple[Steps, list[Any]]]:
         """The columns of the paths that have no type. The values lose them, so that they have a hash."""
@@ -394,8 +405,10 @@ def _leaves(value: Any, path: str) -> Iterator[str]:
         yield path or "$"
 
 
-def _as_text(values: Sequence[bytes | None] | None) -> Column:
-    # Escapes keep binary keys distinct, where replacement characters would not.
-    return Coded.of(values or ()).map(
-        lambda raw: MISSING if raw is None else raw.decode(errors="backslashreplace")
-    )
+def key_or_header(messages: Messages, path: str) -> Sequence[bytes | None] | None:
+    return messages.keys if path == KEY else messages.headers.get(path.removeprefix(HEADER))
+
+
+def escaped_text(raw: bytes) -> str:
+    """Escapes keep binary keys distinct, where replacement characters would not."""
+    return raw.decode(errors="backslashreplace")

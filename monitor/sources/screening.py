@@ -13,7 +13,7 @@ from monitor.sources.values import Fault
 MAX_DEPTH = 200
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
-_SCAN_BYTES = 2**17  # Few enough that the temporary arrays stay in the processor's cache.
+_SCAN_BYTES = 2**18  # Few enough that the temporary arrays stay in the processor's cache.
 _TOMBSTONE = Fault(Reason.TOMBSTONE, "it has no value")
 _TOO_LARGE = Fault(Reason.TOO_LARGE, f"it is over {MAX_MESSAGE_BYTES >> 20} MiB")
 _TOO_DEEP = Fault(Reason.TOO_DEEP, f"it is nested over {MAX_DEPTH} levels deep")

@@ -227,13 +227,13 @@ def read_event_count(path: str | None, value: Any) -> int | Fault:
 
 
 def read_ids(column: Column) -> list[str]:
-    """Empty where there is none. The number 7 is the same id as 7.0 and "7"."""
     values = column.to_list()
     kinds = set(map(type, values))
-    return values if kinds == {str} else list(map(str if kinds <= {str, int} else _read_id, values))
+    return values if kinds == {str} else list(map(str if kinds <= {str, int} else read_id, values))
 
 
-def _read_id(value: Any) -> str:
+def read_id(value: Any) -> str:
+    """Empty if there is none. The number 7 is the same id as 7.0 and "7"."""
     if type(value) is float and value.is_integer():
         return str(int(value))
     return str(value) if type(value) in (str, int, float) else ""

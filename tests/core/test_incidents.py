@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monitor.core.batch import Batch
+from monitor.core.batch import Batch, UnreadId
 from monitor.core.columns import Coded
 from monitor.engine import incidents
 from monitor.engine.incidents import concentration
@@ -149,3 +149,18 @@ def test_what_is_held_back_stays_bounded():
     log = Traffic().play(20_000, 100).engine._models["default"]._incidents
     assert sum(map(len, log._whole + log._earlier)) < 25_000
     assert sum(map(len, log._newer_misses)) < 25_000
+
+
+def test_ids_that_are_read_late_give_the_same_misses_and_their_messages_are_let_go(monkeypatch):
+    class Unread(Traffic):
+        def batch(self, *given, **how):
+            batch = super().batch(*given, **how)
+            ids = (UnreadId(each.encode(), bytes.decode) for each in batch.id)
+            return replace(batch, id=np.fromiter(ids, np.object_))
+
+    kept, keep = [], incidents._last_of_each_class
+    monkeypatch.setattr(incidents, "_last_of_each_class", lambda *of: kept.extend(keep(*of)) or keep(*of))
+    plain, unread = (kind().play(3_000, 100).play(60, broken=REGIONS).model for kind in (Traffic, Unread))
+    assert unread.incidents[0].misses == plain.incidents[0].misses
+    assert unread.incidents[0].misses[0].id in Traffic().play(3_000, 100).play(60, broken=REGIONS).missed
+    assert {type(each) for rows in kept for each in rows.id} == {str}

@@ -36,5 +36,5 @@ def test_broken_bodies_do_not_pass_even_if_together_they_make_as_many_values(pie
 
 
 def test_a_deep_body_is_found_across_the_pieces_that_are_scanned():
-    before = [{**GOOD, "padding": "x" * 2**17}, {**GOOD, "padding": "x" * (2**17 - 350)}]
+    before = [{**GOOD, "padding": "x" * 2**18}, {**GOOD, "padding": "x" * (2**18 - 350)}]
     assert [each.offset for each in decode([*before, nested(MAX_DEPTH + 1)]).rejects] == [2]

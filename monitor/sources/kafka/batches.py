@@ -51,7 +51,7 @@ class RecordSet(NamedTuple):
     partition: int
     offset: int  # The one asked for, which may be in the middle of the first batch.
     high_watermark: int
-    data: bytes
+    data: bytes | memoryview
     aborted: Sequence[tuple[int, int]] = ()  # The first offset and the producer of each aborted transaction.
 
 
@@ -65,7 +65,7 @@ class SetEnd(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class RecordBatches:
-    data: bytearray
+    data: Octets
     headers: BatchHeaders
     starts: Ints  # Of each batch's records in `data`.
     ends: Ints
@@ -74,14 +74,14 @@ class RecordBatches:
 
 def find_batches(sets: Sequence[RecordSet]) -> tuple[RecordBatches, list[SetEnd]]:
     """The batches that hold records for the reader, and where each set ends."""
-    data = bytearray().join(record_set.data for record_set in sets)
+    data = np.concatenate([np.frombuffer(record_set.data, np.uint8) for record_set in sets])
     bounds = np.cumsum([0, *(len(record_set.data) for record_set in sets)]).tolist()
-    starts = np.fromiter(_follow_lengths(data, bounds), np.int64)
-    headers = gather(np.frombuffer(data, np.uint8), starts, HEADER.itemsize).view(HEADER).ravel()
+    starts = np.fromiter(_follow_lengths(data.data, bounds), np.int64)
+    headers = gather(data, starts, HEADER.itemsize).view(HEADER).ravel()
     ends = starts + UP_TO_LENGTH + headers["length"]
     set_of = np.searchsorted(bounds, starts, side="right") - 1
 
-    checked = map(memoryview(data).__getitem__, map(slice, (starts + UP_TO_CRC).tolist(), ends.tolist()))
+    checked = map(data.data.__getitem__, map(slice, (starts + UP_TO_CRC).tolist(), ends.tolist()))
     intact = np.fromiter(map(crc32c, checked), np.uint32, len(starts)) == headers["crc"]
     intact &= headers["magic"] == 2
     intact &= _offsets_fit(headers, sets, set_of, intact)
@@ -109,7 +109,7 @@ def next_offsets(headers: BatchHeaders) -> Ints:
     return following
 
 
-def is_old_format(data: bytes) -> bool:
+def is_old_format(data: bytes | memoryview) -> bool:
     """Whether a record set begins with an intact message of Kafka 0.10 or earlier, which has another CRC."""
     if len(data) <= _MAGIC_AT or data[_MAGIC_AT] > 1:
         return False
@@ -117,13 +117,13 @@ def is_old_format(data: bytes) -> bool:
     return end > _MAGIC_AT and zlib.crc32(data[_MAGIC_AT:end]) == int.from_bytes(data[UP_TO_LENGTH:_MAGIC_AT])
 
 
-def lacks_times(data: bytes) -> bool:
+def lacks_times(data: bytes | memoryview) -> bool:
     """Whether a record set begins with a batch in which no record has a time."""
-    header = np.frombuffer(data[: HEADER.itemsize].ljust(HEADER.itemsize, b"\0"), HEADER)[0]
+    header = np.frombuffer(bytes(data[: HEADER.itemsize]).ljust(HEADER.itemsize, b"\0"), HEADER)[0]
     return bool(header["magic"] == 2 and header["max_time_ms"] < 0)
 
 
-def _follow_lengths(data: bytearray, bounds: Sequence[int]) -> Iterator[int]:
+def _follow_lengths(data: memoryview, bounds: Sequence[int]) -> Iterator[int]:
     read_length, shortest = _LENGTH.unpack_from, HEADER.itemsize - UP_TO_LENGTH
     for start, end in pairwise(bounds):
         last_start = end - HEADER.itemsize

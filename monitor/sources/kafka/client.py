@@ -8,7 +8,7 @@ topics, error codes and topic ids. One level down, the library still does socket
 negotiation and the wire format, and a fetch gives its records as bytes.
 
 The event loop runs on the caller's thread, inside `EventLoop.wait`. Between calls, responses collect in the
-sockets.
+sockets, so the broker and the network work while the caller does.
 """
 
 import logging
@@ -19,13 +19,17 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from io import BytesIO
 from threading import Thread
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
+from weakref import WeakSet
 
 import kafka
+import numpy as np
 from kafka import errors
 
 from monitor.config.kafka import KafkaSettings
@@ -62,7 +66,9 @@ MAX_RESPONSE_BYTES = 100 * 2**20
 CREDENTIALS_TIMEOUT_S = 4.0
 OFFSET_OUT_OF_RANGE: int = errors.OffsetOutOfRangeError.errno
 _FETCH_BY_ID = 13  # From this version a fetch names a topic by its id, so a re-created one is not mistaken.
+_UNATTENDED_BYTES = 16 * 2**20  # More than a fetch asks for.
 _SIZE_BYTES = 4
+_UUID_BYTES = 16
 _MAX_HEADER_BYTES = 1024
 _NO_TIMEOUT_MS = 86_400_000  # Callers time out on `silent_s`, which spares a large response on a slow line.
 
@@ -84,15 +90,20 @@ class EventLoop:
         self._credentials = Credentials(settings)
         self._options: Future[dict[str, Any]] | None = None
         self.selector = NetworkSelector(slow_task_threshold_secs=0)
+        self.transports: WeakSet[_PlainTransport] = WeakSet()
         self.has_result = False  # A task has ended since the last wait.
 
     def wait(self, timeout_s: float) -> None:
         """Runs until some connection's task ends."""
         deadline = time.monotonic() + timeout_s
+        self._set_low_water_marks(1)
         self._run_once(0)
         while not self.has_result and (left_s := deadline - time.monotonic()) > 0:
             self._run_once(left_s)
         self.has_result = False
+        # Linux delays its acknowledgements once unread bytes pass the mark, and that stalls the broker.
+        # With a high mark, a whole response arrives while the caller works on the last one.
+        self._set_low_water_marks(_UNATTENDED_BYTES)
 
     def flush(self) -> None:
         """Sends new requests: one pass queues them, and the next finds the socket writable."""
@@ -119,6 +130,10 @@ class EventLoop:
             result.set_result(self._credentials.options())
         except Exception as error:
             result.set_exception(error)
+
+    def _set_low_water_marks(self, size_bytes: int) -> None:
+        for transport in self.transports:
+            transport.set_low_water_mark(size_bytes)
 
     def _run_once(self, timeout_s: float) -> None:
         self.selector.poll(timeout_ms=1000 * timeout_s)
@@ -212,6 +227,7 @@ class BrokerConnection:
         else:
             self._transport = _PlainTransport(selector, sock, host)
         await self._transport.handshake()
+        self._loop.transports.add(self._transport)
         self._connection = KafkaConnection(
             selector,
             request_timeout_ms=_NO_TIMEOUT_MS,
@@ -265,6 +281,12 @@ class _PlainTransport(KafkaTCPTransport):  # type: ignore[misc]
     _buffer = memoryview(b"")
     _filled = 0
 
+    def set_low_water_mark(self, size_bytes: int) -> None:
+        """The socket counts as readable only once it holds so many bytes."""
+        if not self.is_closing():
+            with suppress(OSError):  # Some systems refuse a high one, and lose only speed.
+                self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size_bytes)
+
     def _sock_recv(self) -> tuple[bytes | memoryview, Exception | None]:
         """A whole response, or nothing yet. Only one request is in flight, so nothing follows it."""
         try:
@@ -282,7 +304,7 @@ class _PlainTransport(KafkaTCPTransport):  # type: ignore[misc]
 
     def _fill(self, end: int) -> None:
         if end > len(self._buffer):
-            larger = memoryview(bytearray(end + end // 4))
+            larger = np.empty(end + end // 4, np.uint8).data  # It takes no memory until it is written to.
             larger[: self._filled] = self._buffer[: self._filled]
             self._buffer = larger
         while self._filled < end:
@@ -304,9 +326,22 @@ class _ResponseParser(KafkaProtocol):  # type: ignore[misc]
         try:
             kind = self.in_flight_requests.popleft().get_response_class()
             header = BytesIO(response[:_MAX_HEADER_BYTES])
-            return [(kind.parse_header(header).correlation_id, kind.decode(response[header.tell() :]))]
+            return [(kind.parse_header(header).correlation_id, _decoder(kind)(response[header.tell() :]))]
         except Exception as error:  # Garbled bytes raise all kinds, and only this one ends the connection.
             raise errors.InvalidReceiveError from error
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[memoryview], Any]:
+    """The library's own, except that a fetch's records stay in the transport's buffer, and are not copied."""
+    if kind.API_KEY != FetchRequest.API_KEY:
+        return partial(kind.decode)
+    version = kind._class_version
+    is_flexible = kind.flexible_version_q(version)
+    copying = kind._struct.compiled_decode_from(version, is_flexible, is_flexible, kind[None])
+    uncopied = {"bytes": lambda view: view if len(view) > _UUID_BYTES else bytes(view)}
+    decode = FunctionType(copying.__code__, copying.__globals__ | uncopied)
+    return lambda response: decode(response, 0)[0]
 
 
 # Requests
@@ -403,7 +438,7 @@ async def fetch(
     max_bytes: int,
     partition_max_bytes: int,
 ) -> dict[Partition, FetchResult]:
-    """The broker fills `max_bytes` in the order of `positions`."""
+    """The broker fills `max_bytes` in the order of `positions`. The next response overwrites the records."""
     topics: list[Any] = []
     for (topic, number), position in positions.items():
         if not topics or topics[-1].topic != topic:  # A topic may come several times, which keeps the order.

@@ -9,7 +9,8 @@ import mmap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple
+from struct import Struct
+from typing import Any, NamedTuple
 
 import cramjam
 import numpy as np
@@ -92,7 +93,7 @@ class Unpacker:
         stride = total
         while first < total:
             try:
-                buffer, records, stop = self._read(batches, first, min(first + stride, total))
+                octets, records, stop = self._read(batches, first, min(first + stride, total))
             except MalformedBatch as error:
                 if stride > 1:  # Halving finds the batch at fault, and spares its neighbours.
                     stride = min(stride, total - first + 1) // 2
@@ -108,24 +109,24 @@ class Unpacker:
             batch = first + records.batch
             first, stride = stop, 2 * stride
             for rows, is_last in _split_rows(records.offsets >= asked[batch], records.sizes):
-                messages = self._messages(topic, buffer, records, partitions[batch[rows]], rows)
+                messages = self._messages(topic, octets, records, partitions[batch[rows]], rows)
                 yield Unpacked(messages, is_last and first == total)
 
-    def _read(self, batches: RecordBatches, first: int, stop: int) -> tuple[bytearray, Records, int]:
+    def _read(self, batches: RecordBatches, first: int, stop: int) -> tuple[Octets, Records, int]:
         """Reads as many of these batches as make one chunk, and at least one. Also gives where it stopped."""
         counts = batches.headers["count"][first:stop]
         if counts[0] > MAX_BATCH_RECORDS:
             raise MalformedBatch(f"it has {counts[0]:,} records, and the limit is {MAX_BATCH_RECORDS:,}")
         stop = first + max(1, int(np.searchsorted(np.cumsum(counts.clip(0)), CHUNK_RECORDS, side="right")))
-        buffer = batches.data
+        octets = batches.data
         starts, ends = batches.starts[first:stop], batches.ends[first:stop]
         codecs = batches.headers["attributes"][first:stop] & CODEC
         if codecs.any():
-            bounds = np.fromiter(self._decompress(memoryview(buffer), codecs, starts, ends), np.int64)
-            buffer, starts, ends = bytearray(self._decompressed[: bounds[-1]]), bounds[:-1], bounds[1:]
+            bounds = np.fromiter(self._decompress(octets.data, codecs, starts, ends), np.int64)
+            octets, starts, ends = np.array(self._decompressed[: bounds[-1]]), bounds[:-1], bounds[1:]
             stop = first + len(starts)
         names = list(self._header_names.values())
-        return buffer, _read_records(buffer, starts, ends, batches.headers[first:stop], names), stop
+        return octets, _read_records(octets, starts, ends, batches.headers[first:stop], names), stop
 
     def _decompress(self, data: memoryview, codecs: Ints, starts: Ints, ends: Ints) -> Iterator[int]:
         """Gives where each batch begins in `_decompressed`, and where the last one ends."""
@@ -138,10 +139,8 @@ class Unpacker:
                 return
 
     def _messages(
-        self, topic: str, buffer: bytearray, records: Records, partitions: Ints, rows: Ints | slice
+        self, topic: str, octets: Octets, records: Records, partitions: Ints, rows: Ints | slice
     ) -> Messages:
-        octets = np.frombuffer(buffer, np.uint8)
-
         def column(spans: Spans) -> list[bytes | None]:
             return cut(octets, spans.starts[rows], spans.sizes[rows])
 
@@ -171,25 +170,27 @@ def _split_rows(wanted: Bools, sizes: Ints) -> Iterator[tuple[Ints | slice, bool
 
 
 def _read_records(
-    buffer: bytearray, starts: Ints, ends: Ints, headers: BatchHeaders, header_names: Sequence[bytes]
+    octets: Octets, starts: Ints, ends: Ints, headers: BatchHeaders, header_names: Sequence[bytes]
 ) -> Records:
-    """`starts` and `ends` say where the records of each batch are in `buffer`, uncompressed."""
-    octets = np.frombuffer(buffer, np.uint8)
+    """`starts` and `ends` say where the records of each batch are in `octets`, uncompressed."""
     counts = headers["count"].astype(np.int64)
     if ((counts < 1) | (counts * _MIN_RECORD_BYTES > ends - starts)).any():
         raise MalformedBatch("it cannot hold as many records as it claims")
     batch = np.repeat(np.arange(len(counts)), counts)
     lasts = np.cumsum(counts) - 1
+    firsts = lasts - counts + 1
     is_later = np.ones(len(batch), np.bool_)
-    is_later[lasts - counts + 1] = False
+    is_later[firsts] = False
 
-    at = np.repeat(starts, counts)
+    steps = np.zeros(len(batch), np.int64)
     several = counts > 1
     try:
-        chain = _follow_lengths(buffer, starts[several].tolist(), counts[several].tolist())
-        at[is_later] = np.fromiter(chain, np.int64, len(batch) - len(counts))
+        sizes = _follow_lengths(octets.data, starts[several].tolist(), counts[several].tolist())
     except IndexError:
         raise MalformedBatch("its records run past its end") from None
+    steps[is_later] = np.frombuffer(Struct(f"{len(sizes)}q").pack(*sizes), np.int64)
+    at = steps.cumsum()
+    at += np.repeat(starts - at[firsts], counts)
 
     lengths, at = _read_varints(octets, at)
     record_ends = at + lengths
@@ -228,16 +229,18 @@ _SIZES = [
 ]
 
 
-def _follow_lengths(buffer: bytearray, starts: list[int], counts: list[int]) -> Iterator[int]:
-    """Where each record but the first of its batch begins. This is the only loop over records."""
-    sizes = _SIZES
+def _follow_lengths(buffer: memoryview, starts: list[int], counts: list[int]) -> list[int]:
+    """The size of each record but the last of its batch. This is the only loop over records."""
+    by_two_bytes, shifted, sizes = _SIZES, buffer[1:], []
     for at, count in zip(starts, counts, strict=True):
         for _ in repeat(None, count - 1):
-            at += sizes[buffer[at]][buffer[at + 1]] or _long_size(buffer, at)
-            yield at
+            size = by_two_bytes[buffer[at]][shifted[at]] or _long_size(buffer, at)
+            sizes.append(size)
+            at += size
+    return sizes
 
 
-def _long_size(buffer: bytearray, at: int) -> int:
+def _long_size(buffer: memoryview, at: int) -> int:
     zigzag = 0
     for place in range(5):
         zigzag |= (buffer[at + place] & 127) << 7 * place
@@ -289,15 +292,17 @@ def _read_varints(octets: Octets, at: Ints) -> tuple[Ints, Ints]:
     (array([ -1, 150]), array([1, 3]))
     """
     octet = octets.take(at, mode="clip")
-    zigzag = (octet & 127).astype(np.uint64)
-    after = at + 1
+    zigzag: Any = octet & 127
+    sizes = np.ones(len(at), np.uint8)
     for shift in range(7, 71, 7):
-        continues = octet > 127
+        continues = octet >> 7
         if not continues.any():
-            return (zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64), after
-        octet = octets.take(after, mode="clip") * continues
-        zigzag |= (octet & 127).astype(np.uint64) << shift
-        after += continues
+            signed = f"i{zigzag.itemsize}"
+            return ((zigzag >> 1).view(signed) ^ -(zigzag & 1).view(signed)).astype(np.int64), at + sizes
+        # Narrow integers are quicker to work on.
+        octet = octets[min(shift // 7, len(octets) - 1) :].take(at, mode="clip") * continues
+        zigzag = zigzag | (octet & 127).astype(np.min_scalar_type(127 << min(shift, 56))) << shift
+        sizes += continues
     raise MalformedBatch("a number is longer than ten bytes")
 
 
