@@ -16,7 +16,7 @@ from monitor.sources.parsing import JSON_ERRORS, joined_path, parse_json, pick
 from monitor.sources.tables.files import InputFile
 from monitor.sources.tables.sql import Database, checked, fetch_chunks, literal
 from monitor.sources.tables.table import Repeats, Scan, Table, TableChunk, find_column, position_of
-from monitor.sources.values import MISSING
+from monitor.sources.values import MISSING, distinct
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -81,9 +81,8 @@ class JsonTable(JsonFields, Table):
         super().__init__(file.name, sample)
 
     def _read(self, scan: Scan) -> Generator[TableChunk, None, None]:
-        folds = scan.fold and not (scan.decision or scan.weight)
         chunks: Generator[tuple[Sequence[bytes], Repeats | None], None, None]
-        if folds and self._file.is_larger_than(_SMALL_BYTES):
+        if scan.fold and self._folding_pays(scan):
             chunks = self._folded(scan)
         else:
             chunks = ((lines, None) for lines, _ in self._lines())
@@ -114,6 +113,12 @@ class JsonTable(JsonFields, Table):
             query = f"SELECT encode(json) FROM read_json_objects('{path}', format = '{self._layout}')"
             for rows in fetch_chunks(cursor.execute(query), _CHUNK_ROWS):
                 yield [row[0] for row in rows], np.arange(0)
+
+    def _folding_pays(self, scan: Scan) -> bool:
+        """Not in a small file, nor where rows seldom repeat, as with numbers or free text."""
+        if scan.decision or scan.weight or not self._file.is_larger_than(_SMALL_BYTES):
+            return False
+        return all(len(distinct(self.sample(path)).values) < _SAMPLE_ROWS // 2 for path in scan.required)
 
     def _folded(self, scan: Scan) -> Generator[tuple[Sequence[bytes], Repeats], None, None]:
         """The distinct messages once all but the wanted fields are dropped, and how often each occurs.
