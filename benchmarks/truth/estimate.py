@@ -3,7 +3,7 @@
 A stream has the columns `timestamp`, `truth`, `prediction` and `score`, in order of time. Its labels come 30
 days late. Errors are mean absolute ones: over the weeks and classes that have an estimate and at least 30
 examples, and in brackets over all such weeks of the rarest class. `chance` is what even the right probability
-would be off by, on so few examples.
+would be off by, on so few examples. `bias` is the mean signed error, over all classes and weeks.
 """
 
 import argparse
@@ -113,7 +113,9 @@ def errors_on(events, delay_ms, with_nannyml):
         theirs = mean(np.array(list(nannyml_errors(events, starts_ms, true, delay_ms))))
     chance = np.sqrt(2 / np.pi * estimate * (1 - estimate) / examples.clip(1))
     held = ((lower <= true) & (true <= upper))[is_estimated].mean()
-    return mean(np.abs(estimate - true)), theirs, mean(np.abs(latest - true)), mean(chance), f"{held:.0%}"
+    errors = estimate - true
+    bias = f"{np.nanmean(errors):+.3f} ({np.nanmean(errors[:, rarest]):+.3f})"
+    return mean(np.abs(errors)), theirs, mean(np.abs(latest - true)), mean(chance), bias, f"{held:.0%}"
 
 
 def main():
@@ -122,7 +124,7 @@ def main():
     parser.add_argument("--delay-days", type=int, default=30)
     parser.add_argument("--nannyml", action="store_true", help="also run NannyML, which must be installed")
     given = parser.parse_args()
-    print_header("stream", "estimate", "NannyML", "latest labels", "chance", "intervals that hold")
+    print_header("stream", "estimate", "NannyML", "latest labels", "chance", "bias", "intervals that hold")
     for path in given.streams:
         print_row(
             f"`{path.name.partition('.')[0]}`", *errors_on(read(path), given.delay_days * DAY, given.nannyml)

@@ -9,13 +9,14 @@ record: each period's labels are compared with what the periods before it would 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from monitor.core.batch import CONFIDENCE_BINS, confidence_bins
 from monitor.core.cells import cell_keys
-from monitor.core.columns import Floats, Ints
+from monitor.core.columns import Bools, Floats, Ints
 from monitor.core.grouping import Groups, sum_by, sum_rows
 from monitor.core.labels import NOTHING
 from monitor.core.outcomes import Outcomes
@@ -38,6 +39,20 @@ class EstimatedRecall(NamedTuple):
     upper: Floats
 
 
+class _Labels(NamedTuple):
+    """Sparse columns, sorted in this order."""
+
+    version: Ints
+    period_s: Ints  # When the period of the prediction begins.
+    confidence: Ints  # Its bin.
+    truth: Ints
+    prediction: Ints
+    counts: Ints
+
+    def at(self, rows: Bools | slice) -> "_Labels":
+        return _Labels._make(column[rows] for column in self)
+
+
 class Confidences:
     """One model's counts by confidence, for each version."""
 
@@ -46,7 +61,7 @@ class Confidences:
         # A period must be long enough that some are kept until their slowest labels are in.
         self._longest_period_s = max(_PERIOD_S[1], 1 << (horizon_s // 8).bit_length())
         self._windows = Windows.of(windows_s)  # Their cells have a bin of confidence in place of the truth.
-        self._labels: tuple[Ints, ...] = ()  # Columns: version, period, bin, truth, prediction and count.
+        self._labels: tuple[Ints, ...] = ()  # Rows of `_Labels`.
         self._spans: dict[int, tuple[int, int]] = {}  # By version: its first period, and its last.
 
     def add(self, outcomes: Outcomes, version: Ints, now_ms: int) -> None:
@@ -62,10 +77,12 @@ class Confidences:
             keys = [span, version[rows], bins[rows], prediction[rows]]
             (span, *cell), counts = sum_by(keys, outcomes.weight[rows])
             self._windows.add(times_ms, span, cell_keys(*cell), counts, now_ms)
-        if len(rows := np.flatnonzero(outcomes.is_scored)):
+        if (is_scored := outcomes.is_scored).any():
             delay_ms = 0 if outcomes.label_delay_ms is None else outcomes.label_delay_ms
-            columns = version, (outcomes.time_ms - delay_ms) // 1000, bins, truth, prediction, outcomes.weight
-            self._add_labels(np.column_stack(columns)[rows])
+            predicted_s = (outcomes.time_ms - delay_ms) // 1000
+            self._add_labels(
+                _Labels(version, predicted_s, bins, truth, prediction, outcomes.weight).at(is_scored)
+            )
 
     def expire(self, now_ms: int) -> None:
         self._windows.expire(now_ms)
@@ -73,7 +90,7 @@ class Confidences:
     def forget(self, streams: Sequence[int]) -> None:
         if self._is_in_use:
             self._spans = {version: span for version, span in self._spans.items() if version not in streams}
-            self._labels = tuple(part[np.isin(part[:, 0], streams, invert=True)] for part in self._labels)
+            self._labels = tuple(part[~np.isin(_Labels(*part.T).version, streams)] for part in self._labels)
             self._windows.change(lambda cells: cells.without_streams(streams))
 
     def view(self, now_ms: int) -> "ConfidencesView | None":
@@ -102,29 +119,26 @@ class Confidences:
     def _is_in_use(self) -> bool:
         return bool(self._spans) or any(window.slots for window in self._windows.values())
 
-    def _add_labels(self, rows: Ints) -> None:
-        """Their second column is still the second of the prediction."""
-        versions, before = Groups(rows[:, 0]), dict(self._spans)
-        firsts_s, lasts_s = -versions.max(-rows[:, 1]), versions.max(rows[:, 1])
-        for version, first_s, last_s in np.column_stack(
-            [rows[versions.first_rows, 0], firsts_s, lasts_s]
-        ).tolist():
+    def _add_labels(self, new: _Labels) -> None:
+        """Their `period_s` is still the second of the prediction."""
+        versions, before = Groups(new.version), dict(self._spans)
+        spans = new.version[versions.first_rows], -versions.max(-new.period_s), versions.max(new.period_s)
+        for version, first_s, last_s in np.column_stack(spans).tolist():
             old_first_s, old_last_s = before.get(version, (first_s, last_s))
             first_s, last_s = min(first_s, old_first_s), max(last_s, old_last_s)
             period_s = self._period_s(first_s, last_s)
             self._spans[version] = first_s // period_s * period_s, last_s // period_s * period_s
+        self._labels = with_part(self._labels, self._in_periods(new), sum_rows)
         if self._spans != before:
-            self._labels = (self._in_periods(np.concatenate([*self._labels, rows])),)
-        else:
-            self._labels = with_part(self._labels, self._in_periods(rows), sum_rows)
+            self._labels = (self._in_periods(_Labels(*np.concatenate(self._labels).T)),)
 
-    def _in_periods(self, rows: Ints) -> Ints:
-        period_s, last_s = np.zeros((2, max(self._spans) + 1), np.int64)
+    def _in_periods(self, labels: _Labels) -> Ints:
+        length_s, last_s = np.zeros((2, max(self._spans) + 1), np.int64)
         for version, span in self._spans.items():
-            period_s[version], last_s[version] = self._period_s(*span), span[1]
-        period_s, last_s = period_s[rows[:, 0]], last_s[rows[:, 0]]
-        rows[:, 1] -= rows[:, 1] % period_s
-        return sum_rows([rows[rows[:, 1] > last_s - _PERIODS * period_s]])
+            length_s[version], last_s[version] = self._period_s(*span), span[1]
+        length_s, last_s = length_s[labels.version], last_s[labels.version]
+        labels = labels._replace(period_s=labels.period_s // length_s * length_s)
+        return sum_rows([np.column_stack(labels.at(labels.period_s > last_s - _PERIODS * length_s))])
 
     def _period_s(self, first_s: int, last_s: int) -> int:
         period_s = _PERIOD_S[0]
@@ -148,14 +162,12 @@ class ConfidencesView:
         Only predictions up to `labelled_until_s` are learned from. `column_weights` say how many predictions
         of each class one label stands for.
         """
-        labels = self._labels[slice(*self._labels[:, 0].searchsorted([version, version + 1])), 1:]
-        labels = labels[
-            (labels[:, 0] + self.periods_s.get(version, 0) <= labelled_until_s) & (labels[:, 4] > 0)
-        ]
-        is_unknown = labels[:, 2] == _NO_TRUTH
-        if labels[is_unknown, 4].sum() > _MOST_UNKNOWN * labels[labels[:, 2] != labels[:, 3], 4].sum():
-            is_unknown[:] = True
-        labels = labels[~is_unknown]
+        labels = self._labels.at(slice(*self._labels.version.searchsorted([version, version + 1])))
+        ends_s = labels.period_s + self.periods_s.get(version, 0)
+        labels = labels.at((ends_s <= labelled_until_s) & (labels.counts > 0))
+        is_unknown, is_error = labels.truth == _NO_TRUTH, labels.truth != labels.prediction
+        tell_recall = labels.counts[is_unknown].sum() <= _MOST_UNKNOWN * labels.counts[is_error].sum()
+        labels = labels.at(~is_unknown & tell_recall)
         error, excess_variance = self._track_record(labels, column_weights)
         estimates = {}
         for name, window in self.windows.items():
@@ -168,29 +180,32 @@ class ConfidencesView:
             )
         return estimates, error
 
-    def _track_record(self, labels: Ints, column_weights: Floats) -> tuple[Floats, Floats]:
-        """The mean absolute error, and the variance of the error beyond what chance accounts for."""
-        checked, absolute, excess = np.zeros((3, self.classes))
-        starts = Groups(labels[:, 0]).starts
-        for start, end in zip(starts[1:], [*starts[2:], len(labels)], strict=False):
-            _, bins, truth, prediction, counts = labels[start:end].T
+    def _track_record(self, labels: _Labels, column_weights: Floats) -> tuple[Floats, Floats]:
+        """The mean absolute error, and the variance to allow for beside that of chance.
+
+        Real errors have heavy tails, which the mean of so few periods misses. So it goes by the worst period.
+        """
+        checked, absolute, worst = np.zeros((3, self.classes))
+        for start, end in pairwise([*Groups(labels.period_s).starts[1:], len(labels.counts)]):
+            earlier = labels.at(slice(start))
+            _, _, bins, truth, prediction, counts = labels.at(slice(start, end))
             weights = counts * column_weights[prediction]
-            expected = ratio(*self._expected(labels[:start], self._by_bin(bins, prediction, weights)))
+            expected = ratio(*self._expected(earlier, self._by_bin(bins, prediction, weights)))
             found = ratio(
                 self._by_class(truth, weights * (truth == prediction)), self._by_class(truth, weights)
             )
-            is_checked = self._by_class(labels[:start, 2], labels[:start, 4]) >= _FEWEST_EXAMPLES
+            is_checked = self._by_class(earlier.truth, earlier.counts) >= _FEWEST_EXAMPLES
             examples = self._by_class(truth, counts) * (is_checked & ~np.isnan(expected))
             error, chance = np.nan_to_num([expected - found, ratio(expected * (1 - expected), examples)])
             checked += examples
             absolute += examples * np.abs(error)
-            excess += examples * (error**2 - chance)
+            worst = np.maximum(worst, (error**2 - chance) * (examples > 0))
         checked[checked < _FEWEST_EXAMPLES] = 0
-        return ratio(absolute, checked), ratio(excess.clip(0), checked)
+        return ratio(absolute, checked), worst / 2
 
-    def _expected(self, labels: Ints, predictions: Floats) -> tuple[Floats, Floats]:
+    def _expected(self, labels: _Labels, predictions: Floats) -> tuple[Floats, Floats]:
         """The hits and the examples of each class among these predictions, going by these labels."""
-        _, bins, truth, prediction, counts = labels.T
+        _, _, bins, truth, prediction, counts = labels
         in_bin = self._by_bin(bins, prediction, counts)
         for_bin = predictions / (in_bin + _PRIOR_LABELS)  # The predictions that each label stands for.
         for_class = _PRIOR_LABELS * for_bin.sum(axis=0) / in_bin.sum(axis=0).clip(1)
@@ -209,8 +224,8 @@ class ConfidencesView:
         return np.bincount(label, counts, self.classes + 1)[:-1].astype(np.float64)
 
     @cached_property
-    def _labels(self) -> Ints:
-        return sum_rows([np.zeros((0, 6), np.int64), *self.label_parts])
+    def _labels(self) -> _Labels:
+        return _Labels(*sum_rows([np.zeros((0, len(_Labels._fields)), np.int64), *self.label_parts]).T)
 
 
 def _chance_variance(hits: Floats, examples: Floats) -> Floats:

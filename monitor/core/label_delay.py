@@ -351,8 +351,8 @@ class DelaysView:
             return None
         bins = time_bins(volumes.keys, self.now_s, COHORTS_AN_OCTAVE)
         (start_s, widths_s), predictions = sum_by(bins, volumes.counts)
-        own = self._labels[np.isin(self._labels[:, 0], list(streams))]
-        _, predicted_s, outcome, label, counts = own.T
+        is_own = np.isin(self._labels.stream, list(streams))
+        _, predicted_s, outcome, label, counts = (column[is_own] for column in self._labels)
         cohort = start_s.searchsorted(predicted_s, "right") - 1
         labels = np.zeros((2, self.fit.classes + 1, len(start_s)))
         np.add.at(labels, (outcome, label, cohort), counts * (cohort >= 0))
@@ -375,8 +375,10 @@ class DelaysView:
         return Cohorts(*rows[:, 1:].T)
 
     @cached_property
-    def _labels(self) -> Ints:
-        return np.concatenate([np.zeros((0, len(_StreamLabels._fields)), np.int64), *self.by_stream])
+    def _labels(self) -> "_StreamLabels":
+        return _StreamLabels(
+            *np.concatenate([np.zeros((0, len(_StreamLabels._fields)), np.int64), *self.by_stream]).T
+        )
 
 
 class _StreamLabels(NamedTuple):

@@ -55,6 +55,12 @@ def test_confidence_that_has_stopped_meaning_what_it_did_shows_in_the_error_and_
     assert (np.ptp(stream.estimates["24h"], axis=0) > 0.3).all()
 
 
+def test_the_interval_allows_for_one_bad_day_among_many_good_ones():
+    bad_day = replace(calibrated(7, (0.6, 0.7)), confidence=calibrated(7).confidence)
+    lower = after(*(bad_day if day == 7 else calibrated(day) for day in range(12))).estimates["24h"].lower
+    assert (lower < 0.7).all()
+
+
 def test_a_version_that_has_not_been_checked_has_no_estimate():
     new = calibrated(1, version="v2", length_days=1)
     for labels in 0, 50:
