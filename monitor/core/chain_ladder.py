@@ -245,15 +245,16 @@ class DelayFit:
         """Of each class's hits and misses, the share that has come by these delays, which are by class."""
         place = np.interp(delay_s, self._edges_s, np.arange(len(self._edges_s)))
         bucket = place.astype(np.int64).clip(None, len(self._edges_s) - 2)
-        label = np.arange(self.classes + 1)[:, None]
-        low, high = self._cdf[: MISS + 1, label, bucket], self._cdf[: MISS + 1, label, bucket + 1]
+        cdf = self._cdf[: MISS + 1].reshape(2, -1)
+        index = bucket + len(self._edges_s) * np.arange(self.classes + 1)[:, None]
+        low, high = cdf.take(index, axis=1), cdf.take(index + 1, axis=1)
         share: Floats = low + (high - low) * (place - bucket)
         return share
 
-    def share_bounds(self, shortest_s: Ints, longest_s: Ints) -> tuple[Floats, Floats]:
+    def share_bounds(self, shortest_s: Ints, longest_s: Ints) -> Floats:
         """Of `share_by` between these delays, wherever in their buckets the labels lie."""
         first, last = (self._edges_s[1:-1].searchsorted(each) for each in (shortest_s, longest_s))
-        return self._cdf[: MISS + 1, :, first], self._cdf[: MISS + 1, :, last + 1]
+        return np.array([self._cdf[: MISS + 1].take(edge, axis=2) for edge in (first, last + 1)])
 
     def lowest_odds(self, predictions: Cumulative, time_s: Ints, label: Ints, is_given: Bools) -> Floats:
         """How many times as complete the hits of a class are as its misses, at least, at each of these times.

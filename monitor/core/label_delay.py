@@ -8,6 +8,7 @@ events are read nor on their batches.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -110,7 +111,7 @@ class LabelDelays:
                 _StreamLabels(stream[rows], cohort_s, outcome, truth, outcomes.weight[rows])
             )
             if len(labels):
-                self._by_stream = with_part(self._by_stream, self._merged([labels]), self._merged)
+                self._by_stream = with_part(self._by_stream, sum_rows([labels]), self._merged)
 
     def advance(self, time_ms: int) -> None:
         """All events up to this time have been added, and nobody will ask for weights before it."""
@@ -351,14 +352,15 @@ class DelaysView:
             return None
         bins = time_bins(volumes.keys, self.now_s, COHORTS_AN_OCTAVE)
         (start_s, widths_s), predictions = sum_by(bins, volumes.counts)
-        is_own = np.isin(self._labels.stream, list(streams))
-        _, predicted_s, outcome, label, counts = (column[is_own] for column in self._labels)
-        cohort = start_s.searchsorted(predicted_s, "right") - 1
         labels = np.zeros((2, self.fit.classes + 1, len(start_s)))
-        np.add.at(labels, (outcome, label, cohort), counts * (cohort >= 0))
-        # Labels are dropped with the fit's cohorts, and volumes are not.
-        is_kept = start_s + widths_s > self.fit.cohorts.start_s[0]
+        for part, stream in product(self.by_stream, streams):
+            own = _StreamLabels(
+                *part[slice(*_StreamLabels(*part.T).stream.searchsorted([stream, stream + 1]))].T
+            )
+            cohort = start_s.searchsorted(own.start_s, "right") - 1
+            np.add.at(labels, (own.outcome, own.label, cohort), own.counts * (cohort >= 0))
         first_s, end_s = start_s.clip(self.fit.first_s), (start_s + widths_s).clip(None, self.now_s)
+        is_kept = first_s >= self.fit.cohorts.start_s[0]  # Older labels have been dropped, unlike volumes.
         history = History(first_s, end_s, 1.0 * predictions * is_kept, labels * is_kept)
         return trend_of(history, self.fit, start_ms / 1000, min(end_ms / 1000, self.now_s), self.now_s)
 
@@ -374,15 +376,9 @@ class DelaysView:
         rows = np.concatenate([np.zeros((0, 1 + len(Cohorts._fields)), np.int64), *self.unfitted])
         return Cohorts(*rows[:, 1:].T)
 
-    @cached_property
-    def _labels(self) -> "_StreamLabels":
-        return _StreamLabels(
-            *np.concatenate([np.zeros((0, len(_StreamLabels._fields)), np.int64), *self.by_stream]).T
-        )
-
 
 class _StreamLabels(NamedTuple):
-    """The hits and the misses of each stream's cohorts so far, as sparse columns."""
+    """The hits and the misses of each stream's cohorts so far, as sparse columns in this order."""
 
     stream: Ints
     start_s: Ints

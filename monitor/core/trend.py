@@ -34,13 +34,13 @@ def trend_of(history: History, fit: DelayFit, start_s: Floats | float, end_s: fl
     def share_by(time_s: Floats | float) -> Floats:
         return fit.share_by(np.reshape(time_s, (-1, 1)) - middle_s)
 
-    def weights_of(period: Floats, exposure: Floats) -> Floats:
-        """Times the labels, they add up to the rate. A period is each cohort's part in it."""
-        return np.nan_to_num(ratio(period, (period * exposure).sum(axis=2, keepdims=True)))
+    def rate_over(period: Floats, exposure: Floats) -> Floats:
+        """A period is each cohort's weight in it, by class."""
+        return ratio(_summed(period, labels), _summed(period, exposure))
 
-    def rate_of(weights: Floats) -> Rate:
-        mean = np.where(weights.any(axis=2), (weights * labels).sum(axis=2), np.nan)
-        return Rate(mean, fit.events_a_label * (weights**2 * labels).sum(axis=2))
+    def with_variance(period: Floats, exposure: Floats) -> Rate:
+        variance = ratio(_summed(period**2, labels), _summed(period, exposure) ** 2)
+        return Rate(rate_over(period, exposure), fit.events_a_label * variance)
 
     before = share_by(start_s)
     due = share_by(end_s) - before
@@ -51,20 +51,25 @@ def trend_of(history: History, fit: DelayFit, start_s: Floats | float, end_s: fl
     earlier, later = np.where(is_slow[HIT, :, None], due, due[::-1])
 
     # Nothing says where in its bucket a delay lies, so the change is the least that any place gives.
-    least, most = (
-        rate_of(weights_of(later, predictions * each)).mean
-        - rate_of(weights_of(earlier, predictions * each)).mean
-        for each in fit.share_bounds(now_s - history.end_s, now_s - history.start_s)
-    )
-    change = np.nan_to_num(np.clip(0, np.fmin(least, most), np.fmax(least, most)))
+    bounds = fit.share_bounds(now_s - history.end_s, now_s - history.start_s)
+    changes = [rate_over(later, each) - rate_over(earlier, each) for each in predictions * bounds]
+    change = np.nan_to_num(np.clip(0, np.fmin(*changes), np.fmax(*changes)))
     exposure = predictions * share_by(now_s)
-    rate = rate_of(weights := weights_of(earlier, exposure))
-    # Few labels have a skewed count, so their variance is the greater of that expected and that seen.
-    variances = fit.events_a_label * np.fmax(labels, rate.mean[..., None] * exposure)
-    variance = ((weights_of(later, exposure) - weights) ** 2 * variances).sum(axis=2)
+    rate = with_variance(earlier, exposure)
+    one, other = (each * ratio(1, _summed(each, exposure))[..., None] for each in (earlier, later))
+    # Few labels have a skewed count, so their variance is the greater of that seen and that expected.
+    variance = fit.events_a_label * _summed(
+        (one - other) ** 2, np.fmax(labels, rate.mean[..., None] * exposure)
+    )
 
     longest_s = min(_LONGEST_BATCH_S, (now_s - history.start_s[0]) / 2)
     back_s = fit.slowest_s[: MISS + 1].max(axis=0).clip(None, longest_s)
     due = share_by(end_s - back_s) - share_by(start_s - back_s)
-    settled = rate_of(weights_of(np.where(is_slow[HIT, :, None], due[HIT], due[MISS]), exposure))
+    settled = with_variance(np.where(is_slow[HIT, :, None], due[HIT], due[MISS]), exposure)
     return Trend(is_slow, rate, change, change**2 > TREND_Z**2 * variance, settled, fit.events_a_label)
+
+
+def _summed(weights: Floats, values: Floats) -> Floats:
+    """Over the cohorts."""
+    total: Floats = np.einsum("...c,...c", weights, values)
+    return total
