@@ -21,17 +21,15 @@ _ROWS_A_BATCH = 128
 _FIRST_SAMPLE = 64
 _FULL_SAMPLE = 2**14
 _LEAST_KEPT = 0.75
-_LOG_RATIO = (
-    14.0  # Of a full sample's thousands of counts, one passes it by chance about once in 1,000 times.
-)
+# Of a full sample's thousands of counts, one passes this by chance about once in 1,000 times.
+_LOG_RATIO = 14.0
 
 
 class PartitionSkew:
     def __init__(self) -> None:
         self.skewed: set[Partition] = set()
-        self._sample: Counter[tuple[Partition, str, int]] = (
-            Counter()
-        )  # With the model, and a hash of the rest.
+        # By partition, model, and a hash of the version and the prediction.
+        self._sample: Counter[tuple[Partition, str, int]] = Counter()
         self._size, self._judged_at = 0, _FIRST_SAMPLE
 
     def add(self, batch: Batch, partitions: Sequence[Partition], starts: Ints, idle: set[Partition]) -> None:

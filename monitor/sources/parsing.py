@@ -4,15 +4,16 @@ Bodies are parsed a chunk at a time, and coded and dropped while they are still 
 call parses a whole chunk. If that fails, its bodies are parsed one by one, to find those at fault.
 """
 
+import gc
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
-from itertools import chain, count, islice, repeat
+from functools import cached_property, lru_cache
+from itertools import count, islice, repeat
 from operator import attrgetter, itemgetter
 from struct import Struct
-from typing import Any, Literal, Union
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -25,6 +26,7 @@ from monitor.sources.bodies import Bodies
 from monitor.sources.messages import Messages
 from monitor.sources.screening import JSON_STRING, MAX_DEPTH, are_self_contained, depth_of, screen
 from monitor.sources.values import MISSING, Column, Fault, column_of, distinct
+from monitor.sources.vocabulary import Vocabulary
 
 Faults = dict[int, Fault]  # By row.
 _BySteps = dict[Steps, Column]
@@ -33,10 +35,11 @@ JSON_ERRORS = (ValueError, msgspec.DecodeError, RecursionError)
 ROW_FAULTS = ""  # The key of a table's column that holds the `Fault` of each row that could not be split.
 
 _CHUNK = 1_000
-_MOST_WORDS = 5_000
-_LONGEST_WORD = 200
-_REMEMBERED_POLLS = 1_000
-_STRING_OR_NAN = re.compile(b"(%b)|NaN|-?Infinity" % JSON_STRING.pattern, re.DOTALL)
+_ROWS_A_PROJECTION = 10_000  # Making one takes a millisecond, so the next waits for so many rows.
+# All up to the next NaN outside a string, and that NaN if there is one. It never fails, so it skips nothing.
+_UP_TO_NAN = re.compile(
+    rb'((?:[^"NI-]++|%b|(?!NaN|-?Infinity).)*+)(NaN|-?Infinity)?' % JSON_STRING.pattern, re.DOTALL
+)
 
 
 class MessageParser:
@@ -54,9 +57,8 @@ class MessageParser:
             found = dict(messages.columns)
             broken = found[ROW_FAULTS].to_list() if ROW_FAULTS in found else ()
             faults = {row: fault for row, fault in enumerate(broken) if fault}
-        return {
-            path: found.get(path) or Coded.constant(MISSING, len(messages)) for path in self._paths
-        }, faults
+        nothing = Coded.constant(MISSING, len(messages))
+        return {path: found.get(path) or nothing for path in self._paths}, faults
 
     def _parse_json(self, messages: Messages) -> tuple[dict[str, Column], Faults]:
         by_steps, faults = self._bodies.parse(messages.values)
@@ -79,17 +81,21 @@ class MessageParser:
 
 
 class BodyParser:
+    """Parses with the types that are usual in the stream, and a body that they do not fit with none."""
+
     def __init__(self, paths: Collection[Steps], unique: Collection[Steps] = ()) -> None:
         self._unique = set(unique)
-        self._vocabulary = _Vocabulary(self._unique)
+        self._vocabulary = Vocabulary(self._unique)
         self._general = self._usual = _Projection(dict.fromkeys(paths, Any))
+        self._usual_rows = 0
 
     def parse(self, values: Sequence[bytes | None]) -> tuple[_BySteps, Faults]:
         """The columns, and the faults by row. A row with a fault is `MISSING` in every column."""
         bodies = Bodies.of(values)
         faults = screen(bodies)
-        if len(bodies) and (types := self._vocabulary.types) and types != self._usual.types:
-            self._usual = _Projection(types, example=bodies[0] or b"")
+        if bodies and self._usual_rows >= _ROWS_A_PROJECTION and self._vocabulary.types != self._usual.types:
+            self._follow_vocabulary(example=bodies[0] or b"")
+        self._usual_rows += len(bodies)
         unusual: dict[int, Any] = {}
         columns = self._columns(self._chunks(bodies, faults, unusual))
         for path, given in self._general.columns(list(unusual.values())) if unusual else ():
@@ -105,8 +111,13 @@ class BodyParser:
             parsed = self._second_try(body, error)
         return MISSING if type(parsed) is Fault else self._general.pick(parsed, path)
 
+    def _follow_vocabulary(self, example: bytes) -> None:
+        self._usual = self._general
+        gc.collect(1)  # Only this frees the old classes and their words, and by itself it runs rarely.
+        self._usual, self._usual_rows = _Projection(self._vocabulary.types, example=example), 0
+
     def _columns(self, chunks: Iterator[list[Any]]) -> _BySteps:
-        """A row's typed fields are coded together, by one look-up. Their types keep 1, 1.0 and true apart."""
+        """A row's typed fields are coded together, by one look-up."""
         usual, packed = self._usual, bytearray()
         untyped: dict[Steps, list[Any]] = {path: [] for path in usual.types if path not in usual.typed}
         code_of: defaultdict[Any, int] = defaultdict(count().__next__)
@@ -141,7 +152,7 @@ class BodyParser:
     def _one_by_one(self, bodies: Bodies, start: int, faults: Faults, unusual: dict[int, Any]) -> list[Any]:
         chunk: list[Any] = list(bodies)
         for row in faults.keys() & range(start, start + len(chunk)) if faults else ():
-            chunk[row - start] = b""
+            chunk[row - start] = b""  # It has been refused, and must not reach the parser.
         parsed: list[Any] = []
         remaining = map(self._usual.decoder.decode, chunk)
         while len(parsed) < len(chunk):
@@ -157,21 +168,26 @@ class BodyParser:
     def _second_try(self, body: bytes, error: Exception) -> Any:
         """For bodies that are good after all: with an unusual value, NaN, or JSON inside text."""
         decode = self._general.decoder.decode
-        if isinstance(error, msgspec.ValidationError) and self._usual is not self._general:
+        if type(error) is msgspec.ValidationError and self._usual is not self._general:
             try:
                 return decode(body)
-            except JSON_ERRORS as real_error:
-                error = real_error
-        is_json = isinstance(error, msgspec.ValidationError)
-        if is_json or _may_hold_nan(body):
+            except JSON_ERRORS as general_error:
+                error = general_error
+        is_json = type(error) is msgspec.ValidationError
+        if has_nan := not is_json and _may_hold_nan(body):
             with suppress(*JSON_ERRORS):
-                if not is_json:
-                    with suppress(msgspec.ValidationError):
-                        return decode(_nan_as_null(body))
+                return decode(_nan_as_null(body))
+        if is_json or has_nan:
+            with suppress(*JSON_ERRORS):
                 return decode(msgspec.json.encode(self._general.opened(parse_json(body))))
-        if isinstance(error, RecursionError):
-            return Fault(Reason.INVALID_JSON, "its brackets are never closed")
-        return Fault(Reason.WRONG_TYPE if is_json else Reason.INVALID_JSON, str(error))
+        detail = "its brackets are never closed" if type(error) is RecursionError else str(error)
+        return _fault(is_json, detail)
+
+
+@lru_cache(maxsize=64)
+def _fault(is_json: bool, detail: str) -> Fault:
+    """A producer that has gone wrong repeats itself."""
+    return Fault(Reason.WRONG_TYPE if is_json else Reason.INVALID_JSON, detail)
 
 
 def _as_list(value: Any) -> Any:
@@ -289,52 +305,6 @@ def _needs_no_escape(key: str) -> bool:
     return key.isprintable() and '"' not in key and "\\" not in key
 
 
-class _Vocabulary:
-    """What each path has held of late, as a type. Labels and version names keep to the same few words.
-
-    Told the words, msgspec reuses their string objects, so none is made, hashed or compared by its letters.
-    """
-
-    def __init__(self, unique: set[Steps]) -> None:
-        self.types: dict[Steps, Any] = {}
-        self._unique = unique
-        self._kinds: defaultdict[Steps, set[type]] = defaultdict(set)
-        self._words: defaultdict[Steps, set[str]] = defaultdict(set)
-        self._polls = 0
-
-    def learn(self, columns: _BySteps) -> None:
-        self._polls += 1
-        if self._polls % _REMEMBERED_POLLS == 0:  # Or one odd message would slow all that follow.
-            self._kinds.clear()
-        self.types = {path: self._learn(path, column.values) for path, column in columns.items()}
-
-    def _learn(self, path: Steps, values: Sequence[Any]) -> Any:
-        kinds = self._kinds[path]
-        if path in self._unique:
-            kinds.update(islice((type(value) for value in values if value is not MISSING), 1))
-            return Any if kinds else type(None)
-        kinds.update(map(type, values))
-        if list in kinds:
-            values = list(chain.from_iterable(value if type(value) is list else [value] for value in values))
-            kinds.update(Any if type(value) is list else type(value) for value in values)
-        numbers = kinds - {str, list, type(None), type(MISSING)}
-        if not (numbers <= {int} or numbers == {bool}):
-            return Any
-        member = Union[(self._text(path, {each for each in values if type(each) is str}), *numbers, None)]  # type: ignore[valid-type]
-        return member | tuple[member, ...] if list in kinds else member  # type: ignore[valid-type]
-
-    def _text(self, path: Steps, words: set[str]) -> Any:
-        """The known words, once a poll has brought no new one."""
-        known = self._words[path]
-        if words <= known:
-            return Literal[(None, *known)]
-        if len(known) > _MOST_WORDS:
-            known.clear()
-        if max(map(len, words)) <= _LONGEST_WORD:
-            known |= words
-        return str
-
-
 def parse_json(text: bytes) -> Any:
     """Also as Python's `json` writes it: NaN and Infinity are read as null."""
     try:
@@ -344,11 +314,14 @@ def parse_json(text: bytes) -> Any:
 
 
 def _may_hold_nan(text: bytes) -> bool:
-    return text.find(b"NaN") >= 0 or text.find(b"Infinity") >= 0
+    """A single byte is found ten times as fast as a word."""
+    return (b"N"[0] in text and text.find(b"NaN") >= 0) or (b"I"[0] in text and text.find(b"Infinity") >= 0)
 
 
 def _nan_as_null(text: bytes) -> bytes:
-    return _STRING_OR_NAN.sub(lambda found: found[1] or b"null", text) if _may_hold_nan(text) else text
+    if not _may_hold_nan(text):
+        return text
+    return b"".join([before + b"null" if nan else before for before, nan in _UP_TO_NAN.findall(text)])
 
 
 def opened(value: Any) -> Any:

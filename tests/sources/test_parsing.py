@@ -1,6 +1,11 @@
-import pytest
+import json
+from math import inf, nan
 
-from monitor.sources.parsing import BodyParser
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monitor.sources.parsing import BodyParser, parse_json
 from monitor.sources.screening import MAX_DEPTH
 from monitor.sources.values import MISSING
 from tests.sources.test_decoder import GOOD, decode, nested
@@ -38,3 +43,12 @@ def test_broken_bodies_do_not_pass_even_if_together_they_make_as_many_values(pie
 def test_a_deep_body_is_found_across_the_pieces_that_are_scanned():
     before = [{**GOOD, "padding": "x" * 2**18}, {**GOOD, "padding": "x" * (2**18 - 350)}]
     assert [each.offset for each in decode([*before, nested(MAX_DEPTH + 1)]).rejects] == [2]
+
+
+LEAVES = st.sampled_from([nan, inf, -inf, -1, 1e-9, "NaN", 'say "NaN', "\\", "-Infinity", "N", None])
+
+
+@given(st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text('NaI"'), inner)))
+def test_nan_and_infinity_are_null_wherever_they_are_not_text(value):
+    text = json.dumps(value)
+    assert parse_json(text.encode()) == json.loads(text, parse_constant=lambda _: None)

@@ -74,9 +74,12 @@ class RecordBatches:
 
 def find_batches(sets: Sequence[RecordSet]) -> tuple[RecordBatches, list[SetEnd]]:
     """The batches that hold records for the reader, and where each set ends."""
-    data = np.concatenate([np.frombuffer(record_set.data, np.uint8) for record_set in sets])
-    bounds = np.cumsum([0, *(len(record_set.data) for record_set in sets)]).tolist()
-    starts = np.fromiter(_follow_lengths(data.data, bounds), np.int64)
+    own_bounds = [np.fromiter(_batch_bounds(record_set.data), np.int64) for record_set in sets]
+    wholes = [
+        np.frombuffer(each.data, np.uint8)[: own[-1]] for each, own in zip(sets, own_bounds, strict=True)
+    ]
+    data, bounds = np.concatenate(wholes), np.cumsum([0, *map(len, wholes)])
+    starts = np.concatenate([own[:-1] + start for own, start in zip(own_bounds, bounds[:-1], strict=True)])
     headers = gather(data, starts, HEADER.itemsize).view(HEADER).ravel()
     ends = starts + UP_TO_LENGTH + headers["length"]
     set_of = np.searchsorted(bounds, starts, side="right") - 1
@@ -98,9 +101,8 @@ def find_batches(sets: Sequence[RecordSet]) -> tuple[RecordBatches, list[SetEnd]
     wanted &= (headers["attributes"] & CONTROL == 0) & (headers["count"] != 0)
     wanted &= next_offsets(headers) > np.array([each.offset for each in sets])[set_of]
     kept = slice(None) if wanted.all() else wanted
-    return RecordBatches(
-        data, headers[kept], starts[kept] + HEADER.itemsize, ends[kept], set_of[kept]
-    ), set_ends
+    batches = RecordBatches(data, headers[kept], starts[kept] + HEADER.itemsize, ends[kept], set_of[kept])
+    return batches, set_ends
 
 
 def next_offsets(headers: BatchHeaders) -> Ints:
@@ -123,17 +125,18 @@ def lacks_times(data: bytes | memoryview) -> bool:
     return bool(header["magic"] == 2 and header["max_time_ms"] < 0)
 
 
-def _follow_lengths(data: memoryview, bounds: Sequence[int]) -> Iterator[int]:
+def _batch_bounds(data: bytes | memoryview) -> Iterator[int]:
+    """Where each whole batch begins, and where the last of them ends."""
     read_length, shortest = _LENGTH.unpack_from, HEADER.itemsize - UP_TO_LENGTH
-    for start, end in pairwise(bounds):
-        last_start = end - HEADER.itemsize
-        while start <= last_start:
-            (length,) = read_length(data, start)
-            following = start + length + UP_TO_LENGTH
-            if length < shortest or following > end:
-                break
-            yield start
-            start = following
+    start, end = 0, len(data)
+    last_start = end - HEADER.itemsize
+    yield start
+    while start <= last_start:
+        (length,) = read_length(data, start)
+        start += UP_TO_LENGTH + length
+        if length < shortest or start > end:
+            return
+        yield start
 
 
 def _offsets_fit(headers: BatchHeaders, sets: Sequence[RecordSet], set_of: Ints, intact: Bools) -> Bools:

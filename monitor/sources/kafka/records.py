@@ -148,9 +148,8 @@ class Unpacker:
         headers = dict(zip(self._header_names, map(column, records.headers), strict=True))
         # Last, since it overwrites the keys and the headers.
         values = Bodies.in_place(octets, records.values.starts[rows], records.values.sizes[rows])
-        return Messages(
-            topic, values, partitions, records.offsets[rows], records.times_ms[rows], keys, headers
-        )
+        offsets, times_ms = records.offsets[rows], records.times_ms[rows]
+        return Messages(topic, values, partitions, offsets, times_ms, keys, headers)
 
 
 def _split_rows(wanted: Bools, sizes: Ints) -> Iterator[tuple[Ints | slice, bool]]:
