@@ -87,7 +87,7 @@ class Alert:
     miss_positions: tuple[int, ...] = ()  # Of the last ten misses, oldest first.
     resolved_ms: int | None = None
     resolution: Resolution | None = None
-    is_ceiling: bool = False  # `observed` and `examples` take each unlabelled prediction for a hit.
+    is_ceiling: bool = False  # `observed` and `examples` take each prediction of the class for a hit.
 
     def resolved(self, resolution: Resolution, time_ms: int, position: int) -> Self:
         return replace(self, resolution=resolution, resolved_ms=time_ms, position=position)
@@ -139,7 +139,7 @@ class Alert:
         )
         seen = f"fell to {self.observed:.2f} over {self.examples:,} examples"
         if self.is_ceiling:
-            seen = f"is at most {self.observed:.2f}, even if all its unlabelled predictions are right"
+            seen = f"is at most {self.observed:.2f}, even if every prediction of it is right"
         return (
             f"Recall of {subject} {seen}, "
             f"against {reference}{misses and '; the latest misses went to '}{misses}. " + _REASONS[self.rule]

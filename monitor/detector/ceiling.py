@@ -1,7 +1,8 @@
 """The highest recall that a version can have, before its hits are labelled (rule 32).
 
-Each hit is a prediction of its class, so the hits are at most those predictions less the ones that are known
-to be wrong. Counted from a version's first prediction, that holds whatever the delays are.
+Each hit is a prediction of its class, so the hits are at most those predictions. Counted from a version's
+first prediction, that holds whatever the delays are. A prediction that is labelled wrong still counts, since
+a provisional label may yet be corrected to a hit.
 """
 
 from collections.abc import Iterator
@@ -16,8 +17,8 @@ from monitor.detector.steps import NEVER, Events
 from monitor.detector.timeline import Ceiling, Mark, MarkKind
 
 
-class _Additions(NamedTuple):
-    """To one count that is kept by class."""
+class _Increments(NamedTuple):
+    """Of one count that is kept by class."""
 
     label: Ints
     second: Ints
@@ -36,9 +37,8 @@ class _Additions(NamedTuple):
 class Ceilings:
     def __init__(self, classes: int) -> None:
         self._classes = classes
-        self._counts: dict[
-            str, Ints
-        ] = {}  # By version. Rows are as in `_additions`, and columns are classes.
+        # By version. Rows are as in `_increments`, and columns are classes.
+        self._counts: dict[str, Ints] = {}
         self._last_s: dict[str, int] = {}
 
     def take(self, examples: Events, predictions: Events, early_misses: Events) -> Iterator[Mark]:
@@ -64,37 +64,33 @@ class Ceilings:
             self._counts[version][:, list(moved.values())] = counts[:, list(moved)]
 
     def _take(self, version: str, examples: Events, predictions: Events, early: Events) -> Iterator[Mark]:
-        before, additions = (
-            self._counts.get(version, self._no_counts()),
-            self._additions(examples, predictions),
-        )
-        self._counts[version] = before + np.array(
-            [totals(each.label, each.amount, self._classes + 1) for each in additions]
-        )
+        before = self._counts.get(version, self._no_counts())
+        increments = self._increments(examples, predictions)
+        added = np.array([totals(each.label, each.amount, self._classes + 1) for each in increments])
+        self._counts[version] = before + added
         self._last_s[version] = int(np.append(examples.second[-1:], predictions.second[-1:]).max())
         if not len(early):
             return
         moments = Groups(early.truth, early.second)
         label, second = early.truth[moments.first_rows], early.second[moments.first_rows]
-        labelled, *counts = before[:, label] + [each.until(label, second) for each in additions]
-        rows = np.array([second, moments.max(early.position), label, *counts]).T
-        for at_s, position, *ceiling in rows[labelled <= rules.EARLY_SHARE * counts[0].clip(0)].tolist():
+        so_far = before[:, label] + [each.until(label, second) for each in increments]
+        hits, predicted, misses, seconds = so_far
+        rows = np.column_stack([second, moments.max(early.position), label, predicted, misses, seconds])
+        for at_s, position, *ceiling in rows[hits <= rules.EARLY_SHARE * predicted].tolist():
             yield Mark(at_s, MarkKind.EARLY_MISS, version, position, Ceiling(*ceiling))
 
-    def _additions(self, examples: Events, predictions: Events) -> list[_Additions]:
-        """To the labelled hits, and then to each count of `Ceiling`."""
+    def _increments(self, examples: Events, predictions: Events) -> list[_Increments]:
+        """Of the labelled hits, the predictions, the misses and the seconds with misses."""
         is_hit = examples.truth == examples.prediction
-        errors = examples[~is_hit]
-        firsts = Groups(errors.truth, errors.second).first_rows
+        misses = examples[~is_hit]
+        firsts = Groups(misses.truth, misses.second).first_rows
         return [
-            _Additions(examples.truth, examples.second, examples.weight * is_hit),
-            _Additions(
-                np.append(predictions.prediction, errors.prediction).clip(max=self._classes),
-                np.append(predictions.second, errors.second),
-                np.append(predictions.weight, -errors.weight),
+            _Increments(examples.truth, examples.second, examples.weight * is_hit),
+            _Increments(
+                predictions.prediction.clip(max=self._classes), predictions.second, predictions.weight
             ),
-            _Additions(errors.truth, errors.second, errors.weight),
-            _Additions(errors.truth[firsts], errors.second[firsts], np.ones(len(firsts), np.int64)),
+            _Increments(misses.truth, misses.second, misses.weight),
+            _Increments(misses.truth[firsts], misses.second[firsts], np.ones(len(firsts), np.int64)),
         ]
 
     def _no_counts(self) -> Ints:

@@ -90,6 +90,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     ticket: OpenAlert | None = None
     dip: Alert | None = None
     early_s: int = NEVER  # Of the day's first miss that came under rule 32.
+    past_misses: dict[str, tuple[int, int]] = {}  # By version: misses and seconds that rule 32 leaves out.
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -160,12 +161,9 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     def judge(self, second: int, context: Context) -> None:
         set_bars(self.falls, self.lowest_bar, self.record_weight)
-        is_floor = self.falls[0].null == rules.FLOOR
-        if not context.is_waiting and (fall := self._under_minimum(self.minimum)):
-            self._page("min_recall", None, fall, second, context)
-        elif not context.is_waiting and (fall := at_bar(self.falls)):
-            self._page("floor" if is_floor else "baseline", None, fall, second, context)
-        elif self.level and not self.dip and not is_floor:
+        if not context.is_waiting and (verdict := self._verdict(self.falls, self.minimum)):
+            self._page(*verdict, None, second, context)
+        elif self.level and not self.dip and self.falls[0].null != rules.FLOOR:
             fall = max(self.falls, key=lambda each: each.uncapped)
             if fall.uncapped >= self.chance_bar:  # Rule 13.
                 self._begin_dip("dip", fall, second, context)
@@ -174,25 +172,31 @@ class RecallTest(Struct, array_like=True, gc=False):
         self, second: int, version: str, position: int, ceiling: Ceiling, context: Context
     ) -> None:
         """Rule 32."""
-        self.early_s = min(self.early_s, second)
-        set_bars(self.falls, self.lowest_bar, self.record_weight)
-        _, hits, misses, seconds = ceiling
-        falls, minimum = (
-            [
-                each.of_sample(self.early_s, max(hits, 0), misses, seconds / max(misses, seconds))
-                for each in tests
-            ]
-            for tests in (self.falls, self.minimum)
-        )
-        under = self._under_minimum(minimum)
-        if not (fall := under or at_bar(falls)) or context.is_waiting or version not in context.serving:
+        if version not in context.serving or version in self.pages or ALL_VERSIONS in self.pages:
             return
-        if page := self.pages.get(version) or self.pages.get(ALL_VERSIONS):
-            page.recovery.reset()
-        else:
+        self.early_s = min(self.early_s, second)
+        # Earlier misses may be those of an incident that is over. Earlier hits only make the bound safer.
+        past_misses, past_seconds = self.past_misses.setdefault(
+            version, (ceiling.misses - 1, ceiling.seconds_with_misses - 1)
+        )
+        misses, seconds = ceiling.misses - past_misses, ceiling.seconds_with_misses - past_seconds
+        if context.is_waiting or min(misses, seconds) <= 0:  # The join can take labels back.
+            return
+        set_bars(self.falls, self.lowest_bar, self.record_weight)
+        sample = self.early_s, ceiling.hits, misses, min(seconds / misses, 1)
+        falls = [each.of_sample(*sample) for each in self.falls]
+        minimum = [each.of_sample(*sample) for each in self.minimum]
+        if verdict := self._verdict(falls, minimum):
             self.position = position
-            rule: Rule = "min_recall" if under else "floor" if fall.null == rules.FLOOR else "baseline"
-            self._page(rule, version, fall, second, context, is_ceiling=True)
+            self._page(*verdict, version, second, context, is_ceiling=True)
+
+    def _verdict(self, falls: list[Cusum], minimum: list[Cusum]) -> tuple[Rule, Cusum] | None:
+        """The rule by which this evidence pages, and the test that has reached its bar."""
+        if fall := self._under_minimum(minimum):
+            return "min_recall", fall
+        if fall := at_bar(falls):
+            return "floor" if fall.null == rules.FLOOR else "baseline", fall
+        return None
 
     def learn(self, context: Context) -> None:
         """Renews the null and the bars: rules 2 to 7, and 18."""
@@ -266,6 +270,7 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     def retire(self, version: str, second: int, position: int, context: Context) -> None:
         self.healed.pop(version, None)
+        self.past_misses.pop(version, None)
         self.control.retire(version)
         if len(context.serving) < 2:
             self.control = Control()
@@ -355,9 +360,9 @@ class RecallTest(Struct, array_like=True, gc=False):
             if (test := control.versions.get(version)) is None:
                 continue
             if fall := test.worse(self.chance_bar):
-                self._page("control", version, fall, second, context)
+                self._page("control", fall, version, second, context)
             elif not context.is_waiting and (fall := self._under_minimum(test.minimum)):
-                self._page("min_recall", version, fall, second, context)
+                self._page("min_recall", fall, version, second, context)
 
     def _surplus_of_others_s(self, context: Context) -> float:
         """Only a class with several examples a second can tell within seconds."""
@@ -397,8 +402,8 @@ class RecallTest(Struct, array_like=True, gc=False):
     def _page(
         self,
         rule: Rule,
-        version: str | None,
         fall: Cusum,
+        version: str | None,
         second: int,
         context: Context,
         *,
@@ -437,7 +442,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     def _forget_evidence(self) -> None:
         self.level = self.peak = 0.0
         self.baseline.drop_pending()
-        self.control.versions = {}
+        self.control.versions, self.past_misses = {}, {}
         for each in self.falls + self.minimum:
             each.reset()
 

@@ -148,8 +148,8 @@ RISE = 1.15
 UNSETTLED_MEMORY = 0.8
 
 # 32. Misses are *early* while a version's hits are under half as complete, and at most half of them can have
-#     been labelled. It then pages if they are too many even when each unlabelled prediction of the class is
-#     taken for a hit. Misses of one second count as one.
+#     been labelled. It then pages if they are too many even when each prediction of the class is taken for a
+#     hit. Misses of one second count as one. The count of misses starts again after a page or a retirement.
 EARLY_SHARE = 0.5
 
 # The model as a whole: timeline.py and detector.py.

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.detection.player import Player, absences, dips, pages
 from benchmarks.detection.streams import merged, unlabelled
+from benchmarks.truth import cases
 from benchmarks.truth.cases import CASES, START, play
 from monitor.core.columns import Coded
 from monitor.detector import rules
@@ -353,6 +354,45 @@ def a_collapse_at_a_rollout_pages_before_any_hit_is_due():
 
 def test_a_healthy_rollout_whose_hits_are_late_raises_nothing():
     assert raised_in(LATE_HITS) == []
+
+
+def test_provisional_labels_that_are_yet_to_be_corrected_to_hits_raise_nothing():
+    def ok_at_first(_, events):
+        rows, frauds = np.arange(len(events.truth)), np.flatnonzero(events.truth)
+        delays_ms = np.where(events.prediction[frauds], 6_000 * HOUR, 10_000 * MINUTE)
+        return [(rows, 0 * rows, np.full(len(rows), 1_000)), (frauds, events.truth[frauds], delays_ms)]
+
+    times = {"rollout_ms": 40_000 * HOUR, "length_ms": 47_000 * HOUR, "step_ms": 47_000 * HOUR}
+    assert raised_in(replace(LATE_HITS, labelling=ok_at_first, recall=0.7, new_recall=0.7, **times)) == []
+
+
+def hits_are_sampled(random, events):
+    rows = np.flatnonzero((events.prediction == 0) | (random.random(len(events.truth)) < 0.2))
+    return [(rows, events.truth[rows], np.full(len(rows), 1_000))]
+
+
+SAMPLED_HITS = {"labelling": hits_are_sampled, "settings": {"sampled": True, "min_recall": {"fraud": 0.8}}}
+
+
+@pytest.mark.parametrize(
+    ("options", "away_h", "resolution"),
+    [({}, (24, 40), "version_retired"), (SAMPLED_HITS, (0, 0), "recovered")],
+    ids=["rolled back and deployed again", "mended while its misses are always early"],
+)
+def test_the_early_misses_of_a_collapse_are_not_held_against_the_mended_version(
+    monkeypatch, options, away_h, resolution
+):
+    def events_of(case, random, healthy=cases.events_of):
+        events = healthy(case, random)
+        hour = (events.time_ms - START) / (1_000 * HOUR)
+        is_away = (away_h[0] <= hour) & (hour < away_h[1])
+        is_missed = (hour >= 20) & (hour < 24) & (random.random(len(hour)) < 0.95)
+        return events._replace(is_new=events.is_new & ~is_away, prediction=events.prediction * ~is_missed)
+
+    monkeypatch.setattr(cases, "events_of", events_of)
+    case = replace(LATE_HITS, length_ms=48_000 * HOUR, step_ms=12_000 * HOUR, **options)
+    changes = [alert for *_, alerts in play(case, 0) for alert in alerts if alert.level == "page"]
+    assert [each.resolution for each in changes] == [None, resolution]
 
 
 def test_a_page_on_early_misses_does_not_depend_on_batches():
