@@ -43,11 +43,6 @@ class MissedEvent(NamedTuple):
     id: str | None  # It may be personal.
 
 
-class LatestMisses(dict[str, tuple[MissedEvent, ...]]):
-    def of(self, name: str) -> tuple[MissedEvent, ...]:
-        return self.get(name, ())
-
-
 class Concentration(NamedTuple):
     """Where a fall is. With no `values`, it is general."""
 
@@ -79,8 +74,8 @@ class Incident:
 
 
 class IncidentLog:
-    def __init__(self, labels: LabelSet) -> None:
-        self._labels = labels
+    def __init__(self, labels: LabelSet, is_shadow: Callable[[str], bool]) -> None:
+        self._labels, self._is_shadow = labels, is_shadow
         self._incidents: dict[_Key, Incident] = {}
         self._encoded: dict[_Key, NDArray[np.uint8]] = {}
         self._firing: set[_Key] = set()
@@ -91,17 +86,17 @@ class IncidentLog:
         self._earlier: list[Outcomes] = []
         self._earlier_a_class = min(max(_MOST_ROWS // len(labels), 10), 100)
         self._uncounted: list[Outcomes] = []  # By the incidents that are firing.
-        self._latest_misses = LatestMisses()
+        self._latest_misses: dict[str, tuple[MissedEvent, ...]] = {}
         self._newer_misses: list[Outcomes] = []  # They stay in columns until they are asked for.
 
     @property
     def incidents(self) -> tuple[Incident, ...]:
         return tuple(self._incidents.values())
 
-    def latest_misses(self) -> LatestMisses:
+    def latest_misses(self) -> Mapping[str, tuple[MissedEvent, ...]]:
         """By class, oldest first."""
         for rows in _last_of_each_class(self._newer_misses, self._is_miss, LATEST_MISSES):
-            latest = self._latest_misses = LatestMisses(self._latest_misses)  # Snapshots share the old one.
+            latest = self._latest_misses = dict(self._latest_misses)  # Snapshots share the old one.
             for label, miss in zip(rows.truth.tolist(), self._as_events(rows), strict=True):
                 name = self._labels.names[label]
                 latest[name] = (*latest.get(name, ())[1 - LATEST_MISSES :], miss)
@@ -146,9 +141,7 @@ class IncidentLog:
             if incident.alert.is_firing:
                 self._firing.add(key)
         misses = convert(saved["latest_misses"], dict[str, tuple[MissedEvent, ...]])
-        self._latest_misses = LatestMisses(
-            {name: misses[name] for name in self._labels.names if name in misses}
-        )
+        self._latest_misses = {name: misses[name] for name in self._labels.names if name in misses}
 
     def _set(self, key: _Key, incident: Incident) -> None:
         self._incidents[key] = incident
@@ -175,8 +168,24 @@ class IncidentLog:
         by_label = {label: rows[chosen] for label, chosen in Coded.of_integers(rows.truth).groups()}
         for key, label in labels.items():
             incident = self._incidents[key]
-            if label in by_label and len(own := _within(incident.alert, by_label[label])):
+            if label in by_label and len(own := self._within(incident.alert, by_label[label])):
                 self._set(key, self._with(incident, own))
+
+    def _within(self, alert: Alert, examples: Outcomes) -> Outcomes:
+        """Those of its class's examples that an alert is about, in order of time."""
+        key, time_ms = alert.key, examples.time_ms
+
+        def is_alerted(version: str) -> bool:
+            return not self._is_shadow(version) if key.version == ALL_VERSIONS else version == key.version
+
+        is_within = (time_ms >= alert.began_ms) & (time_ms <= (alert.resolved_ms or np.inf))
+        is_within &= examples.version.lookup(is_alerted, np.bool_)
+        if key.segment_by in examples.segments:
+            is_within &= examples.segments[key.segment_by].lookup(
+                lambda value: value == key.segment, np.bool_
+            )
+        rows = is_within.nonzero()[0]
+        return examples[rows[time_ms[rows].argsort(kind="stable")]]
 
     def _with(self, incident: Incident, rows: Outcomes) -> Incident:
         alert, is_hit = incident.alert, rows.truth == rows.prediction
@@ -292,18 +301,6 @@ def concentration(
 
 def _key_of(alert: Alert) -> _Key:
     return alert.key, alert.rule, alert.fired_ms
-
-
-def _within(alert: Alert, examples: Outcomes) -> Outcomes:
-    """Those of its class's examples that an alert is about, in order of time."""
-    key, time_ms = alert.key, examples.time_ms
-    is_within = (time_ms >= alert.began_ms) & (time_ms <= (alert.resolved_ms or np.inf))
-    if key.version != ALL_VERSIONS:
-        is_within &= examples.version.lookup(lambda version: version == key.version, np.bool_)
-    if key.segment_by in examples.segments:
-        is_within &= examples.segments[key.segment_by].lookup(lambda value: value == key.segment, np.bool_)
-    rows = is_within.nonzero()[0]
-    return examples[rows[time_ms[rows].argsort(kind="stable")]]
 
 
 def _last_of_each_class(

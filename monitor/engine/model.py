@@ -39,7 +39,7 @@ class WatchedModel:
             max_segment_values=settings.max_segment_values,
             weigh=self._counts.weights if horizon_s or settings.sampled else None,
         )
-        self._incidents = IncidentLog(self._matcher.labels)
+        self._incidents = IncidentLog(self._matcher.labels, settings.is_shadow)
         self._unmatched = UnmatchedLabels(self._matcher)
         self._last_labelled_ms: int | None = None
 

@@ -5,6 +5,7 @@ import pytest
 
 from monitor.core.batch import Batch, UnreadId
 from monitor.core.columns import Coded
+from monitor.detector.alerts import ALL_VERSIONS
 from monitor.engine import incidents
 from monitor.engine.incidents import concentration
 from monitor.runtime.state.store import Store
@@ -126,9 +127,26 @@ def test_it_names_no_segment_on_one_value_few_examples_or_many_values(counts):
     assert where is None or not where.values
 
 
+def test_a_shadow_version_adds_nothing_to_an_incident_of_all_versions():
+    def page(*versions):
+        traffic = Traffic(shadow_versions="shadow", segments=[])
+        for minute in range(63):
+            parts = [traffic.batch(60, REGIONS * (minute >= 60))]
+            for version in versions:
+                predicted = parts[0].truth if version == "shadow" else parts[0].prediction
+                parts.append(replace(parts[0], version=Coded.constant(version, 600), prediction=predicted))
+            traffic.engine.add(Batch.concatenate(parts), traffic.now_ms)
+            traffic.engine.advance(traffic.now_ms, traffic.now_ms)
+        return traffic.pages[0]
+
+    alone, shadowed = page("v2"), page("v2", "shadow")
+    assert alone.alert.key.version == ALL_VERSIONS
+    assert (shadowed.hits, shadowed.examples) == (alone.hits, alone.examples)
+
+
 def test_each_class_has_its_latest_misses_through_a_restart(tmp_path):
     traffic = Traffic().play(600, 30).restart(tmp_path).play(10, 1)
-    assert [miss.id for miss in traffic.model.latest_misses.of("C")] == list(traffic.missed)[-10:]
+    assert [miss.id for miss in traffic.model.latest_misses["C"]] == list(traffic.missed)[-10:]
 
 
 def test_removing_its_class_ends_an_incident_and_keeps_it(tmp_path):
