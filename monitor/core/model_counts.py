@@ -1,10 +1,11 @@
 """One model's counts: its time windows, its most recent examples and its lifetime totals, by stream.
 
-Rows are buffered, since summing many at once is cheaper. Reading or saving the counts flushes the buffer.
+Summing rows costs about half a millisecond however few they are, so they wait in a buffer. A save writes a
+small buffer as it is, like a log, and a snapshot leaves the summing of it to whoever reads the counts.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,14 +20,51 @@ from monitor.core.labels import ARRIVED, NOTHING
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
 from monitor.core.streams import UNUSED_STREAM, Stream, Streams
-from monitor.core.window import Examples, Parts, Recent, Windows, WindowView, with_part
+from monitor.core.window import Examples, Parts, Recent, Window, Windows, WindowView, with_part
 
 _FLUSH_AT_ROWS = 16_384
 _FLUSH_AT_PARTS = 256
+# A save or a snapshot flushes a buffer that is larger or older than this.
+_MOST_SAVED_ROWS, _MOST_SAVED_MS = 2_048, 10_000
 # Counters start again from 0 well before they could wrap round. Prometheus reads that as a restart.
 _MAX_LIFETIME_COUNT = 2**61
 # A clock that goes back by more than this is itself the wrong one, or not yet set.
 _MAX_CLOCK_ERROR_MS = 366 * 86_400_000
+
+
+@dataclass
+class _Sums:
+    """What rows are summed into."""
+
+    classes: int
+    windows: Windows
+    recent: Recent = field(default_factory=Recent)
+    lifetime: Parts = ()
+    retracted: Parts = ()
+
+    def copy(self) -> "_Sums":
+        return replace(self, windows=self.windows.copy())
+
+    def add(self, parts: Sequence[CellRows], now_ms: int) -> None:
+        if not parts:
+            return
+        rows = CellRows.concatenate(parts)
+        span, times_ms = self.windows.spans(rows.time_ms, now_ms)
+        span, keys, counts = rows.cells_by(span)
+        self.windows.add(times_ms, span, keys, counts, now_ms)
+        self.recent = self.recent.plus(rows.where(rows.is_scored & (rows.truth < self.classes)))
+
+        self.lifetime = _plus_margins(self.lifetime, Cells.of(keys, counts))
+        if rows.weight.min() < 0:  # A counter never falls, so what is taken back has a counter of its own.
+            taken_back = -rows.where(rows.weight < 0).cells()
+            self.retracted = _plus_margins(self.retracted, taken_back)
+            self.lifetime = _plus_margins(self.lifetime, taken_back)
+        if sum(int(part.counts.max(initial=0)) for part in self.lifetime) > _MAX_LIFETIME_COUNT:
+            self.lifetime = self.retracted = ()
+
+    def change_counters(self, change: Callable[[Cells], Cells]) -> None:
+        self.lifetime = tuple(map(change, self.lifetime))
+        self.retracted = tuple(map(change, self.retracted))
 
 
 @dataclass(frozen=True)
@@ -35,22 +73,35 @@ class CountsView:
 
     streams: Mapping[Stream, int]  # Those in some time window, with their numbers.
     numbers: Mapping[Stream, int]  # The same, with those that have left every window but may yet get labels.
-    windows: Mapping[str, WindowView]
-    recent: Recent
-    lifetime_parts: Parts
-    retracted_parts: Parts
     delays: DelaysView
     confidences: ConfidencesView | None
+    _flushed: _Sums
+    _buffer: Sequence[Ints]
+    _now_ms: int
+
+    @cached_property
+    def windows(self) -> Mapping[str, WindowView]:
+        return self._sums.windows.view(self._now_ms)
+
+    @property
+    def recent(self) -> Recent:
+        return self._sums.recent
 
     @cached_property
     def lifetime(self) -> Cells:
         """Each version's predictions, TP, FP and FN since it began. Corrections take nothing from it."""
-        return Cells.total(self.lifetime_parts)
+        return Cells.total(self._sums.lifetime)
 
     @cached_property
     def retracted(self) -> Cells:
         """The pairs in `lifetime` that corrections have taken back."""
-        return Cells.total(self.retracted_parts)
+        return Cells.total(self._sums.retracted)
+
+    @cached_property
+    def _sums(self) -> _Sums:
+        sums = self._flushed.copy()  # Two threads may be here at once.
+        sums.add(_as_rows(self._buffer), self._now_ms)
+        return sums
 
 
 class ModelCounts:
@@ -61,14 +112,13 @@ class ModelCounts:
         self._confidences = Confidences(len(settings.labels), windows_s, horizon_s)
         self._multi_label = settings.multi_label
         self._labels = tuple(settings.labels)
-        self._windows = Windows.of(windows_s)
         self.streams = Streams(settings, 1000 * max(windows_s.values()))
-        self._recent = Recent()
-        self._lifetime: Parts = ()
-        self._retracted: Parts = ()
-        self._buffer: list[CellRows] = []
+        self._sums = _Sums(len(self._labels), Windows.of(windows_s))
+        self._buffer: list[
+            Ints
+        ] = []  # Each has the columns of `CellRows`, as one array that a store can write.
         self._buffered_rows = 0
-        self._now_ms = 0
+        self._now_ms = self._flushed_ms = 0
         self._forgotten_before_ms: int | None = None
 
     def add(self, outcomes: Outcomes, now_ms: int) -> None:
@@ -79,11 +129,7 @@ class ModelCounts:
             if segment_by is None and not self._multi_label:
                 self._confidences.add(outcomes, stream, now_ms)
             self._delays.add_volumes(outcomes, stream)
-            self._buffer.append(CellRows.of(outcomes, stream))
-            self._buffered_rows += len(stream)
-            # Checked for each segment field, or memory would grow with rows times fields.
-            if self._buffered_rows >= _FLUSH_AT_ROWS or len(self._buffer) >= _FLUSH_AT_PARTS:
-                self._flush()
+            self._add_rows(CellRows.of(outcomes, stream))
         self._pool_displaced()
 
     def expire(self, now_ms: int, watermark_ms: int) -> None:
@@ -92,9 +138,9 @@ class ModelCounts:
         Under a join they stay for the horizon too, since their labels may yet come.
         """
         self._set_clock(now_ms)
-        self._windows.expire(now_ms)
+        self._sums.windows.expire(now_ms)
         self._confidences.expire(now_ms)
-        oldest_ms = self._windows.oldest_ms(min(now_ms, watermark_ms) - self._horizon_ms)
+        oldest_ms = self._sums.windows.oldest_ms(min(now_ms, watermark_ms) - self._horizon_ms)
         if oldest_ms != self._forgotten_before_ms:
             self._forgotten_before_ms = oldest_ms
             self._forget(self.streams.unseen_since(oldest_ms))
@@ -115,28 +161,28 @@ class ModelCounts:
         return not self.streams.numbers
 
     def view(self, now_ms: int) -> CountsView:
-        self._flush()
+        self._flush_if_due(now_ms)
         return CountsView(
-            streams=self.streams.seen_since(self._windows.oldest_ms(now_ms)),
+            streams=self.streams.seen_since(self._sums.windows.oldest_ms(now_ms)),
             numbers=dict(self.streams.numbers),
-            windows=self._windows.view(now_ms),
-            recent=self._recent,
-            lifetime_parts=self._lifetime,
-            retracted_parts=self._retracted,
             delays=self._delays.view(now_ms),
             confidences=self._confidences.view(now_ms),
+            _flushed=self._sums.copy(),
+            _buffer=tuple(self._buffer),
+            _now_ms=now_ms,
         )
 
     def dump(self) -> dict[str, Any]:
-        self._flush()
+        self._flush_if_due(self._now_ms)
         return {
             "labels": list(self._labels),
             "now_ms": self._now_ms,
             "streams": self.streams.dump(),
-            "windows": self._windows.dump(),
-            "recent": [part.table for part in self._recent.parts],
-            "lifetime": [part.table for part in self._lifetime],
-            "retracted": [part.table for part in self._retracted],
+            "buffer": list(self._buffer),
+            "windows": self._sums.windows.dump(),
+            "recent": [part.table for part in self._sums.recent.parts],
+            "lifetime": [part.table for part in self._sums.lifetime],
+            "retracted": [part.table for part in self._sums.retracted],
             "delays": self._delays.dump(),
             "confidences": self._confidences.dump(),
         }
@@ -145,9 +191,16 @@ class ModelCounts:
         """Keeps all that still applies, by label name, and says what did not."""
         self._now_ms = saved["now_ms"]
         unwanted = self.streams.restore(saved["streams"])
-        self._recent = Recent(tuple(map(Examples, saved["recent"])))
-        self._lifetime, self._retracted = (tuple(map(Cells, saved[key])) for key in ("lifetime", "retracted"))
-        notes = self._windows.restore(saved["windows"])
+        old = _Sums(
+            len(saved["labels"]),
+            Windows({str(each["length_s"]): Window.restored(each) for each in saved["windows"]}),
+            Recent(tuple(map(Examples, saved["recent"]))),
+            tuple(map(Cells, saved["lifetime"])),
+            tuple(map(Cells, saved["retracted"])),
+        )
+        old.add(_as_rows(saved["buffer"]), self._now_ms)
+        notes = self._sums.windows.fill_from(old.windows.values())
+        self._sums = replace(old, classes=len(self._labels), windows=self._sums.windows)
         relabelling = Relabelling(saved["labels"], self._labels)
         is_relabelled = tuple(saved["labels"]) != self._labels
         if saved["delays"]:
@@ -168,28 +221,25 @@ class ModelCounts:
         if MAX_CLOCK_SKEW_MS < self._now_ms - now_ms < _MAX_CLOCK_ERROR_MS:
             self._flush()
             self._delays.clear()
-            self._recent = self._recent.with_times_capped(now_ms)
-            for window in self._windows.values():
+            self._sums.recent = self._sums.recent.with_times_capped(now_ms)
+            for window in self._sums.windows.values():
                 window.cap_times(now_ms)
         self._now_ms = now_ms
 
-    def _flush(self) -> None:
-        if not self._buffer:
-            return
-        rows = CellRows.concatenate(self._buffer)
-        self._buffer, self._buffered_rows = [], 0
-        span, times_ms = self._windows.spans(rows.time_ms, self._now_ms)
-        span, keys, counts = rows.cells_by(span)
-        self._windows.add(times_ms, span, keys, counts, self._now_ms)
-        self._recent = self._recent.plus(rows.where(rows.is_scored & (rows.truth < len(self._labels))))
+    def _add_rows(self, rows: CellRows) -> None:
+        self._buffered_rows += len(rows.weight)
+        if self._buffered_rows < _FLUSH_AT_ROWS and len(self._buffer) < _FLUSH_AT_PARTS:
+            self._buffer.append(np.array(rows))
+        else:
+            self._flush(rows)
 
-        self._lifetime = _plus_margins(self._lifetime, Cells.of(keys, counts))
-        if rows.weight.min() < 0:  # A counter never falls, so what is taken back has a counter of its own.
-            taken_back = -rows.where(rows.weight < 0).cells()
-            self._retracted = _plus_margins(self._retracted, taken_back)
-            self._lifetime = _plus_margins(self._lifetime, taken_back)
-        if sum(int(part.counts.max(initial=0)) for part in self._lifetime) > _MAX_LIFETIME_COUNT:
-            self._lifetime = self._retracted = ()
+    def _flush_if_due(self, now_ms: int) -> None:
+        if self._buffered_rows > _MOST_SAVED_ROWS or abs(now_ms - self._flushed_ms) > _MOST_SAVED_MS:
+            self._flush()
+
+    def _flush(self, *more: CellRows) -> None:
+        self._sums.add([*_as_rows(self._buffer), *more], self._now_ms)
+        self._buffer, self._buffered_rows, self._flushed_ms = [], 0, self._now_ms
 
     def _forget(self, streams: Sequence[Stream]) -> None:
         if gone := self.streams.forget(streams):
@@ -202,26 +252,26 @@ class ModelCounts:
 
     def _end_streams(self, gone: Sequence[int], change_windows: Callable[[Cells], Cells]) -> None:
         self._flush()
-        self._recent = self._recent.without_streams(gone)
+        self._sums.recent = self._sums.recent.without_streams(gone)
         self._confidences.forget(gone)
-        self._change_counters(lambda cells: cells.without_streams(gone))
-        self._windows.change(change_windows)
+        self._sums.change_counters(lambda cells: cells.without_streams(gone))
+        self._sums.windows.change(change_windows)
         self._delays.change_streams(change_windows)
 
-    def _change_counters(self, change: Callable[[Cells], Cells]) -> None:
-        self._lifetime = tuple(map(change, self._lifetime))
-        self._retracted = tuple(map(change, self._retracted))
-
     def _relabel(self, old_labels: Sequence[str], relabelling: Relabelling) -> list[str]:
-        self._windows.change(relabelling.of_cells)
-        self._change_counters(relabelling.of_cells)
-        self._recent = self._recent.relabelled(relabelling.moved, len(self._labels))
+        self._sums.windows.change(relabelling.of_cells)
+        self._sums.change_counters(relabelling.of_cells)
+        self._sums.recent = self._sums.recent.relabelled(relabelling.moved, len(self._labels))
         removed, added = set(old_labels) - set(self._labels), set(self._labels) - set(old_labels)
         notes = {
             "past events of these removed labels now count as undeclared": removed,
             "these added labels start from zero": added,
         }
         return [f"{what}: {sorted(names)[:20]}" for what, names in notes.items() if names]
+
+
+def _as_rows(buffer: Sequence[Ints]) -> list[CellRows]:
+    return [CellRows(*np.concatenate(buffer, axis=1))] if buffer else []
 
 
 def _plus_margins(parts: Parts, cells: Cells) -> Parts:

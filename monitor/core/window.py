@@ -12,7 +12,7 @@ what is added, snapshots share the parts, and a save writes only the new ones.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from typing import Any, TypeVar
 
@@ -87,9 +87,6 @@ class WindowView:
     _running_sums: RunningSums
     _totals: dict[range, Cells] = field(default_factory=dict)
 
-    def total(self) -> Cells:
-        return self._running_sums.of(frozenset(chain(*self.slots.values())), range(2**23 - 1)).positive()
-
     def of_stream(self, stream: int) -> Cells:
         """Its total over the window, as in `Cells.of_stream`."""
         if (block := _block_of(stream)) not in self._totals:
@@ -122,20 +119,7 @@ class Window:
         """The first millisecond that is in the window."""
         return self.start_ms(self.slot_of(now_ms) - SLOTS + 1)
 
-    def add(self, time_ms: Ints, keys: Ints, counts: Ints, total: Cells, now_ms: int) -> None:
-        """Times ascend. `total` is the sum of all the rows, which is all it takes when they share a slot."""
-        first = int(time_ms.searchsorted(self.oldest_ms(now_ms)))
-        newest = self.slot_of(int(time_ms[-1]))
-        if first == 0 and self.slot_of(int(time_ms[0])) == newest:
-            self.put(newest, total)
-            return
-        (slots, keys), counts = sum_by([self.slot_of(time_ms[first:]), keys[first:]], counts[first:])
-        table = np.array([keys, counts]).compress(counts != 0, axis=1)
-        slots = slots[counts != 0]
-        for start, end in pairwise([*run_starts(slots).tolist(), len(slots)]):
-            self.put(int(slots[start]), Cells(table[:, start:end].copy()))
-
-    def take(self, parts: Iterable[tuple[int, Cells]], now_ms: int) -> None:
+    def add(self, parts: Iterable[tuple[int, Cells]], now_ms: int) -> None:
         """Each part comes with its time, in ascending order."""
         oldest = self.slot_of(now_ms) - SLOTS + 1
         for slot, in_slot in groupby(parts, lambda part: self.slot_of(part[0])):
@@ -192,6 +176,9 @@ class Windows(dict[str, Window]):
     def of(lengths_s: Mapping[str, int]) -> "Windows":
         return Windows({name: Window(length_s) for name, length_s in lengths_s.items()})
 
+    def copy(self) -> "Windows":
+        return Windows({name: replace(window, slots=dict(window.slots)) for name, window in self.items()})
+
     def oldest_ms(self, now_ms: int) -> int:
         return min(window.oldest_ms(now_ms) for window in self.values())
 
@@ -218,7 +205,7 @@ class Windows(dict[str, Window]):
             if start < end
         ]
         for window in self.values():
-            window.take(parts, now_ms)
+            window.add(parts, now_ms)
 
     def expire(self, now_ms: int) -> None:
         for window in self.values():
@@ -234,9 +221,9 @@ class Windows(dict[str, Window]):
     def dump(self) -> list[dict[str, Any]]:
         return [window.dump() for window in self.values()]
 
-    def restore(self, saved: Iterable[Mapping[str, Any]]) -> list[str]:
-        """Fills each window from the longest saved one whose slots fit its own, and says what has changed."""
-        old, notes = list(map(Window.restored, saved)), []
+    def fill_from(self, old: Collection[Window]) -> list[str]:
+        """Fills each window from the longest old one whose slots fit its own, and says what has changed."""
+        notes = []
         for name, window in self.items():
             fitting = [finer for finer in old if window.length_s % finer.length_s == 0]
             source = max(fitting, key=lambda finer: finer.length_s, default=Window(0))

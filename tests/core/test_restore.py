@@ -1,6 +1,7 @@
 """Restarts, with the settings that were saved and with others."""
 
 import numpy as np
+import pytest
 
 from monitor.core.model_settings import ModelSettings
 from monitor.core.streams import Stream
@@ -87,3 +88,24 @@ def test_a_dump_shares_its_arrays_with_the_last_and_they_never_change():
     assert list(map(id, arrays_in(engine.dump()["default"]["counts"]))) == list(map(id, first))
     streams_of(feed(feed(engine, EVENTS), EVENTS, START + 2 * HOUR))
     assert all(map(np.array_equal, first, copies))
+
+
+def test_rows_that_were_saved_unsummed_count_as_the_others_do_under_new_settings():
+    events = [("A", "A"), ("C", "C"), ("C", "A")]
+    engine = feed(new_engine(), events)
+    engine.dump()
+    saved = feed(engine, events).dump()
+    assert len(saved["default"]["counts"]["buffer"]) == 1
+    after = new_engine(["C", "A"], windows=["5m", "7s"])
+    after.restore(saved)
+    (stream,) = streams_of(after).values()
+    assert stream.windows["5m"].counts.support.tolist() == stream.recent.support.tolist() == [4, 2]
+    assert stream.lifetime.tp.tolist() == [2, 2]
+    assert stream.windows["7s"].counts.events == 0
+
+
+@pytest.mark.parametrize(("rows", "later_ms"), [(3_000, 0), (1, 11_000)], ids=["large", "old"])
+def test_a_save_sums_a_buffer_that_is_large_or_old(rows, later_ms):
+    engine = new_engine()
+    feed(engine, [("A", "A")]).dump()
+    assert feed(engine, [("A", "A")] * rows, START + later_ms).dump()["default"]["counts"]["buffer"] == []

@@ -55,6 +55,7 @@ def _model(saved: dict[str, Any]) -> dict[str, Any]:
             "streams": streams,
             "lifetime": [counts["lifetime"]],
             "retracted": [],
+            "buffer": [],
             "now_ms": 0,
             "delays": None,
             "confidences": None,
