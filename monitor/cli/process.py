@@ -1,4 +1,4 @@
-"""What a long-running command does to its process: logging, signals and garbage collection."""
+"""What a long-running command does to its process: logging, signals and memory."""
 
 import ctypes
 import gc
@@ -45,11 +45,11 @@ def on_hangup(call: Callable[[], None]) -> None:
     signal.signal(signal.SIGHUP, lambda *_: call())
 
 
-def collect_garbage_rarely() -> None:
-    """A poll makes thousands of short-lived lists and no cycles, so frequent collections only cost time.
+def tune_memory_for_batches() -> None:
+    """For a loop that makes thousands of short-lived objects, and no cycles, in each pass.
 
-    It also frees megabytes that the next poll needs again. Unless told otherwise, glibc returns them to the
-    kernel, and then takes a fault on every page.
+    Frequent collections would only cost time. And unless told otherwise, glibc returns what a pass has freed
+    to the kernel, so the next takes a fault on every page.
     """
     gc.freeze()
     gc.set_threshold(100_000)

@@ -50,6 +50,6 @@ def run(flags: options.RunFlags) -> None:
         log.info("serving %s/ and %s/metrics", url, url)
         for path, *_ in routes:
             log.info("taking events at POST %s%s", url, path)
-        process.collect_garbage_rarely()
+        process.tune_memory_for_batches()
         service.run(stop)
     log.info("stopped")

@@ -40,6 +40,6 @@ def worker(
     member = Worker(settings, counts_topic, group, stop)
     with serve(settings.server, lambda: member.snapshot) as url:
         log.info('writing counts to "%s" in group "%s"; serving %s/metrics', counts_topic, group, url)
-        process.collect_garbage_rarely()
+        process.tune_memory_for_batches()
         member.run()
     log.info("stopped")

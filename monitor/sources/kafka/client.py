@@ -67,9 +67,9 @@ CREDENTIALS_TIMEOUT_S = 4.0
 OFFSET_OUT_OF_RANGE: int = errors.OffsetOutOfRangeError.errno
 _FETCH_BY_ID = 13  # From this version a fetch names a topic by its id, so a re-created one is not mistaken.
 _UNATTENDED_BYTES = 16 * 2**20  # More than a fetch asks for.
-_SIZE_BYTES = 4
+_SIZE_BYTES = 4  # A response begins with its size.
 _UUID_BYTES = 16
-_MAX_HEADER_BYTES = 1024
+_MAX_HEADER_BYTES = 1024  # Only so much of a response is copied to read its header.
 _NO_TIMEOUT_MS = 86_400_000  # Callers time out on `silent_s`, which spares a large response on a slow line.
 
 
@@ -94,7 +94,7 @@ class EventLoop:
         self.has_result = False  # A task has ended since the last wait.
 
     def wait(self, timeout_s: float) -> None:
-        """Runs until some connection's task ends."""
+        """Runs until some connection's task ends, or the time is up."""
         deadline = time.monotonic() + timeout_s
         self._set_low_water_marks(1)
         self._run_once(0)
@@ -149,10 +149,11 @@ class BrokerConnection:
         self._transport: Any = None
         self._connection: Any = None
         self._task: Any = None
-        self._callback: Callable[[], None] | None = None
+        self._callback: Callable[[], None] | None = None  # A task ends with one of these two.
         self._error: Exception | None = None
-        self._started_at = self._muted_until = self._wait_s = 0.0
-        self._renew_at = math.inf
+        self._wait_s = 0.0
+        self._started_at = self._muted_until = 0.0  # By `time.monotonic`. A quota mutes the connection.
+        self._renew_at = math.inf  # When the login is about to expire.
         self.is_throttled = False  # The last response said that a quota is exceeded.
 
     @property
@@ -333,9 +334,12 @@ class _ResponseParser(KafkaProtocol):  # type: ignore[misc]
 
 @cache
 def _decoder(kind: Any) -> Callable[[memoryview], Any]:
-    """The library's own, except that a fetch's records stay in the transport's buffer, and are not copied."""
+    """The library's own, except that a fetch's records stay in the transport's buffer.
+
+    Its generated code copies them by calling `bytes`, so a copy of that code is given another `bytes`.
+    """
     if kind.API_KEY != FetchRequest.API_KEY:
-        return partial(kind.decode)
+        return lambda response: kind.decode(response)
     version = kind._class_version
     is_flexible = kind.flexible_version_q(version)
     copying = kind._struct.compiled_decode_from(version, is_flexible, is_flexible, kind[None])
@@ -405,17 +409,17 @@ async def get_offset_ranges(
     connection: BrokerConnection, partitions: Sequence[Partition]
 ) -> dict[Partition, OffsetRange]:
     # In this order, a record that arrives meanwhile does not look like an open transaction.
-    answers = (
-        await _list_offsets(connection, partitions, OffsetSpec.EARLIEST),
-        await _list_offsets(connection, partitions, OffsetSpec.LATEST, IsolationLevel.READ_UNCOMMITTED),
-        await _list_offsets(connection, partitions, OffsetSpec.LATEST),
-    )
+    starts = await _list_offsets(connection, partitions, OffsetSpec.EARLIEST)
+    ends = await _list_offsets(connection, partitions, OffsetSpec.LATEST, IsolationLevel.READ_UNCOMMITTED)
+    stable = await _list_offsets(connection, partitions, OffsetSpec.LATEST)
     return {
-        partition: OffsetRange(
-            next(filter(None, (answer[partition].error_code for answer in answers)), 0),
-            *(answer[partition].offset for answer in answers),
+        key: OffsetRange(
+            error_code=starts[key].error_code or ends[key].error_code or stable[key].error_code,
+            log_start=starts[key].offset,
+            high_watermark=ends[key].offset,
+            last_stable=stable[key].offset,
         )
-        for partition in partitions
+        for key in partitions
     }
 
 
@@ -451,7 +455,8 @@ async def fetch(
                 partition_max_bytes=partition_max_bytes,
             )
         )
-    names = {topic.topic_id: topic.topic for topic in topics}
+    name_by_id = {topic.topic_id: topic.topic for topic in topics}
+    has_ids = None not in name_by_id
     request = FetchRequest(
         max_wait_ms=round(1000 * wait_s),
         min_bytes=min_bytes,
@@ -460,13 +465,13 @@ async def fetch(
         topics=topics,
         forgotten_topics_data=[],
         min_version=4,
-        max_version=_FETCH_BY_ID - 1 if None in names else _FETCH_BY_ID,
+        max_version=_FETCH_BY_ID if has_ids else _FETCH_BY_ID - 1,
     )
     response = await connection.send(request)
     if response.error_code:
         raise errors.for_code(response.error_code)()
     answers = {
-        (topic.topic or names[topic.topic_id], answer.partition_index): answer
+        (topic.topic or name_by_id[topic.topic_id], answer.partition_index): answer
         for topic in response.responses
         for answer in topic.partitions
     }
@@ -487,6 +492,7 @@ async def _list_offsets(
     time_ms: int,
     isolation: int = IsolationLevel.READ_COMMITTED,
 ) -> dict[Partition, Any]:
+    """`time_ms` may also be an `OffsetSpec`, which Kafka writes as a negative time."""
     topic_type = ListOffsetsRequest.ListOffsetsTopic
     asked = partial(topic_type.ListOffsetsPartition, timestamp=time_ms)
     topics = [

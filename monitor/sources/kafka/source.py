@@ -30,10 +30,11 @@ from monitor.sources.kafka.client import (
 from monitor.sources.kafka.commits import OffsetCommitter
 from monitor.sources.kafka.metadata import MAX_SLEEP_S, SILENCE_S, MetadataUpdater
 from monitor.sources.kafka.partitions import Assignment, PartitionState, SavedOffset, StartRule
-from monitor.sources.kafka.records import SkippedBatch, Unpacked, Unpacker
+from monitor.sources.kafka.records import CHUNK_BYTES, CHUNK_RECORDS, SkippedBatch, Unpacked, Unpacker
 from monitor.sources.messages import Messages, Partition, Source, SourceStatus
 
-FETCH_BYTES = 12 * 2**20  # For all leaders together.
+# For all leaders together. Much of a chunk's cost is fixed, so large records need the larger fetches.
+MIN_FETCH_BYTES, MAX_FETCH_BYTES = CHUNK_BYTES // 2, CHUNK_BYTES
 MIN_SHARE_BYTES = 2**20  # For one leader or one partition: Kafka's default limit on a batch.
 BUSY_WAIT_S = 0.2  # While records flow, the broker gathers them for this long, or until it has a share.
 IDLE_WAIT_S = 1.0  # While none do, it waits this long for the first.
@@ -119,6 +120,10 @@ class KafkaSource(Source):
             elif end.next_offset > state.fetch_offset:
                 state.fetch_offset, state.last_fetched_epoch = end.next_offset, end.leader_epoch
         if len(batches.starts):
+            record_bytes = len(batches.data) // max(1, int(batches.headers["count"].sum()))
+            self._fetcher.fetch_bytes = min(
+                max(CHUNK_RECORDS * record_bytes, MIN_FETCH_BYTES), MAX_FETCH_BYTES
+            )
             self._fetched.append((self._unpacker.chunks(topic, sets, batches), states))
         else:
             _finish_fetch(states)
@@ -162,6 +167,7 @@ class Fetcher:
     ) -> None:
         """`on_records` is given one topic's record sets, and moves each `fetch_offset` past them."""
         self.paused: frozenset[Partition] = frozenset()
+        self.fetch_bytes = MIN_FETCH_BYTES
         self.delays: dict[Address | None, str | None] = {}  # Why each leader may have more than it gives.
         self._loop = loop
         self._assignment = assignment
@@ -246,7 +252,7 @@ class Fetcher:
         behind = sum(
             s.last_stable is None or s.fetch_offset < s.last_stable or bool(s.problem) for s in states
         )
-        max_bytes = max(MIN_SHARE_BYTES, FETCH_BYTES // len(self._connections))
+        max_bytes = max(MIN_SHARE_BYTES, self.fetch_bytes // len(self._connections))
         if any(state.problem or state.last_stable is None for state in states):
             wait_s, min_bytes = 0.0, 1  # The status waits for this response.
         elif behind:
