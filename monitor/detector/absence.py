@@ -78,12 +78,8 @@ class AbsenceTest:
                 changes += self._retire(retirements.pop(0))
             if next_renewal() <= first:
                 self._renew(second)
-            stops = [
-                next_renewal(),
-                len(seconds),
-                *(seconds.searchsorted(mark.second) for mark in retirements[:1]),
-            ]
-            stop = max(min(stops), first + 1)
+            retirement = int(seconds.searchsorted(retirements[0].second)) if retirements else len(seconds)
+            stop = max(min(next_renewal(), retirement), first + 1)
             rows = slice(bounds[first], bounds[stop])
             changes += self._take(predictions[rows], weight[rows])
             self._count, first = int(counts[stop - 1]), stop
@@ -174,7 +170,7 @@ class AbsenceTest:
 
         shares.steps[:] += np.bincount(label, minlength=classes) - 1
         limit = shares.limit[label]
-        # A run that raised a ticket may have been an incident. One in the first week is taken as a habit.
+        # A run that raised a ticket may have been an incident. One in the first week is taken as normal.
         taught = length if self._age_s < 7 * rules.DAY_S else np.minimum(length, limit)
         np.maximum.at(shares.record, label, (taught * ~is_open).astype(np.float64))
 
@@ -193,13 +189,12 @@ class AbsenceTest:
                 yield self._firing[key][0]
             if key in self._firing and not is_open[run]:  # Rule 44.
                 alert, returns = self._firing.pop(key)
-                returns = (returns + 1) * bool(length[run] * rules.SHORT_GAPS_IN_RUN <= alert.examples)
+                returns = returns + 1 if length[run] * rules.SHORT_GAPS_IN_RUN <= alert.examples else 0
                 if returns < rules.RETURNS:
                     self._firing[key] = alert, returns
                 else:
-                    yield alert.resolved(
-                        "recovered", 1000 * int(seconds[last[run]]), int(positions[last[run]])
-                    )
+                    at = last[run]
+                    yield alert.resolved("recovered", 1000 * int(seconds[at]), int(positions[at]))
 
     def _alert(self, key: tuple[str, int], began: Ints, now: Ints, position: int) -> Alert:
         version, label = key

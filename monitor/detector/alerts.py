@@ -76,7 +76,7 @@ class Alert:
     """
 
     key: AlertKey
-    rule: Rule  # Which raised it.
+    rule: Rule  # The one that raised it.
     baseline: float  # The value of `reference`.
     observed: float  # Recall since the drop.
     examples: int  # Examples of the class since the drop.
@@ -140,10 +140,8 @@ class Alert:
         seen = f"fell to {self.observed:.2f} over {self.examples:,} examples"
         if self.is_ceiling:
             seen = f"is at most {self.observed:.2f}, even if every prediction of it is right"
-        return (
-            f"Recall of {subject} {seen}, "
-            f"against {reference}{misses and '; the latest misses went to '}{misses}. " + _REASONS[self.rule]
-        )
+        went_to = f"; the latest misses went to {misses}" if misses else ""
+        return f"Recall of {subject} {seen}, against {reference}{went_to}. {_REASONS[self.rule]}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,11 @@ class Proportion(Struct, array_like=True, gc=False):
     hits: float = 0.0
     examples: float = 0.0
 
+    @staticmethod
+    def certain(recall: float) -> "Proportion":
+        """So large a sample that its lower bound is the recall itself."""
+        return Proportion(recall * 2.0**60, 2.0**60)
+
     @property
     def recall(self) -> float:
         return self.hits / self.examples if self.examples else nan
@@ -37,14 +42,13 @@ class Target(Struct, array_like=True, frozen=True):
     severity: Severity
     budget_s: float  # The interval in which this one test may give a false alarm.
 
-    def asks_the_same(self, other: "Target") -> bool:
-        terms = [(each.tolerance, each.min_recall, each.severity) for each in (self, other)]
-        return terms[0] == terms[1] and isclose(
-            self.null(Proportion()), other.null(Proportion()), rel_tol=1e-6
-        )
+    def is_equivalent(self, other: "Target") -> bool:
+        terms, other_terms = ((each.tolerance, each.min_recall, each.severity) for each in (self, other))
+        null, other_null = self.null(Proportion()), other.null(Proportion())
+        return terms == other_terms and isclose(null, other_null, rel_tol=1e-6)
 
     def chance_bar(self, gap_s: float) -> float:
-        """Rule 4. Each step starts a climb that independent errors take to h with the chance exp(-h)."""
+        """Rule 4. From any step on, independent errors take the evidence to h with a chance of exp(-h)."""
         return max(log(self.budget_s / gap_s), rules.LOWEST_BAR)
 
     def null(self, learned: Proportion) -> float:
@@ -70,7 +74,7 @@ class Volume(Proportion):
     rates: float = 0.0
 
 
-class Errors(Struct, array_like=True, gc=False):
+class ErrorSums(Struct, array_like=True, gc=False):
     """Sums of each step's error rate, of its square, and of its product with the rate of the steps before."""
 
     rates: float = 0.0
@@ -83,10 +87,10 @@ class Baseline(Struct, array_like=True, gc=False):
 
     trailing: Proportion = field(default_factory=Proportion)
     recent: Volume = field(default_factory=Volume)
-    errors: Errors = field(default_factory=Errors)
+    errors: ErrorSums = field(default_factory=ErrorSums)
     steps: float = 0.0
     pending: Volume = field(default_factory=Volume)
-    pending_errors: Errors = field(default_factory=Errors)
+    pending_errors: ErrorSums = field(default_factory=ErrorSums)
     error_rate: float = 0.0  # Of the last few steps.
     heaviest_step: float = rules.HEAVIEST_FIRST_STEP
 
@@ -132,7 +136,7 @@ class Baseline(Struct, array_like=True, gc=False):
         self.drop_pending()
 
     def drop_pending(self) -> None:
-        self.pending, self.pending_errors = Volume(), Errors()
+        self.pending, self.pending_errors = Volume(), ErrorSums()
 
     def age(self, seconds: int) -> None:
         """Rule 17."""
@@ -150,7 +154,7 @@ class Baseline(Struct, array_like=True, gc=False):
 
     @property
     def runs_sigmas(self) -> float:
-        """How far errors follow errors, in the standard deviations of independent ones."""
+        """The autocorrelation of errors, in standard deviations of what independent ones would show."""
         errors, steps, memory = self.errors, max(self.steps, 1), rules.RUNS_MEMORY
         by_chance = errors.rates**2 / steps
         sigma = (errors.squares - by_chance) * sqrt((1 - memory) / (1 + memory) / steps)

@@ -15,21 +15,24 @@ class VersionTest(Struct, array_like=True):
     falls: list[Cusum]
     minimum: list[Cusum]  # A canary can be under `min_recall` while the versions together are not.
     head_start: float = 0.0  # 0 once the evidence has been back to zero.
-    first_bar: float = 0.0  # That the head start was measured from. It stands for as long.
+    first_bar: float = 0.0  # The bar when the head start was given, which applies while that lasts.
     own: Proportion = field(default_factory=Proportion)  # Since the evidence left zero.
     others: Proportion = field(default_factory=Proportion)
 
     def add(self, second: int, hits: float, misses: float, null: float) -> None:
-        for each in self.falls if misses else ():
-            each.set_null(null)
+        if misses:
+            for each in self.falls:
+                each.set_null(null)
         add_step(self.minimum, second, hits, misses)
         if add_step(self.falls, second, hits, misses):
             self.own += Proportion(hits, hits + misses)
         else:
             self.own, self.others = Proportion(), Proportion()
-        self.head_start *= self.falls[0].level > 0
+        if not self.falls[0].level:
+            self.head_start = 0.0
 
     def worse(self, bar: float) -> Cusum | None:
+        """Its evidence, if that has reached the bar and its recall is clearly under the others'."""
         bar = self.first_bar if self.head_start else bar
         fall, apart = highest(self.falls), max(bar - self.head_start, rules.CONTROL_NATS)
         return fall if fall.level >= bar and _nats_apart(self.own, self.others) >= apart else None
@@ -84,6 +87,6 @@ def _nats_apart(own: Proportion, others: Proportion) -> float:
         counts = sample.hits, sample.examples - sample.hits
         return sum(count * log(count / sample.examples) for count in counts if count > 0)
 
-    return (
-        likelihood(own) + likelihood(others) - likelihood(own + others) if own.recall < others.recall else 0
-    )
+    if own.recall < others.recall:
+        return likelihood(own) + likelihood(others) - likelihood(own + others)
+    return 0

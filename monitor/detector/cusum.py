@@ -48,7 +48,10 @@ class Cusum(Struct, array_like=True, gc=False):
 
     @property
     def slack(self) -> float:
-        """Small steps take about 1 / information times as long to reach a bar by chance (Siegmund, 1985)."""
+        """How much lower its bar may be (rule 4).
+
+        The time to a false alarm is about exp(bar) over the information in one example (Siegmund, 1985).
+        """
         fallen = self.fall * self.null
         information = fallen * self.per_hit + (1 - fallen) * self.per_miss
         return -log(min(max(3 * information, 1 / 3), 1)) if self.fall <= 0.5 else 0

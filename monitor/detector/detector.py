@@ -10,6 +10,7 @@ As long as events respect the watermark, no alert depends on their order, on the
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ GivenBaseline = float | tuple[int, int]  # A recall, or the hits and examples th
 # Taking steps costs a millisecond however few they are, so a model that is catching up gathers them first.
 _GATHERED_ROWS = 100_000
 _GATHERING_MS = 5_000
-_TESTS_A_CHUNK = 2  # Of those that are saved together, and written again when one of them changes.
+_TESTS_PER_CHUNK = 2  # A chunk is saved as one array, and written again when any of its tests changes.
 
 
 class Detector:
@@ -86,7 +87,7 @@ class Detector:
             for name in labels.names
         ]
         self._weigh = weigh
-        self._unsettled_days: set[int] = set()  # Those that have not ended.
+        self._unsettled_days: set[int] = set()  # Rule 31. A day is dropped once it has ended.
         self._was_unsettled = False
         self._buffer, self._timeline, self._store = Buffer(), Timeline(), AlertStore()
         self._context = Context(model, labels)
@@ -94,7 +95,7 @@ class Detector:
         self._ceilings = Ceilings(len(labels))
         self._day_s = NEVER  # When the latest day ended.
         self._now_ms = self._taken_ms = 1000 * LONG_AGO
-        # The first two stand until any test takes a step, and the others until one of their own does.
+        # Caches. Any step clears the first two, and in the others only the entry of its own test.
         self._watch: ClassWatch | None = None
         self._saved: dict[str, Any] | None = None
         self._outlooks: dict[int, Outlook] = {}
@@ -145,14 +146,14 @@ class Detector:
         due = {second for key, second in self._relearn_s.items() if key not in self._relearned}
         marks += [Mark(second, MarkKind.RELEARN) for second in due if second <= self._timeline.labelled_s]
         watched = examples if self._is_watched.all() else examples[self._is_watched[examples.truth]]
-        steps = Steps(watched, self._weigh, self._has_true_target) if len(watched) else None
+        steps = Steps(watched, self._weigh, self._has_given_target) if len(watched) else None
         if self._weigh:
             marks += self._ceilings.take(examples, predictions, steps.early_misses if steps else NO_EVENTS)
         if steps:
             self._take_steps(steps, sorted(marks))
         else:
             for mark in sorted(marks):
-                self._pass(mark)
+                self._apply(mark)
 
     def _take_steps(self, steps: Steps, marks: list[Mark]) -> None:
         context, series = self._context, list(steps.series)
@@ -162,12 +163,13 @@ class Detector:
         stretches = steps.in_order(last_s, [mark.second for mark in marks], merge=self._merge_steps)
         for mark, stretch in zip([None, *marks], stretches, strict=True):
             if mark:
-                self._pass(mark)
+                self._apply(mark)
             for key, step in stretch:
                 test = context.tests.get(key)
                 if test is None:
                     test = context.tests[key] = self._new_test(*key)
-                    first, *rest = steps.each_second(step)  # A segment that was forgotten has no step before.
+                    # Its first step has no gap before it, even if the segment was known once and forgotten.
+                    first, *rest = steps.each_second(step)
                     for each in first._replace(seconds=1, rates=first.hits + first.misses), *rest:
                         test.take(each, context)
                 elif (test.pages or test.dip) and step.steps > 1:  # Any of these seconds may resolve it.
@@ -188,7 +190,7 @@ class Detector:
             due.remove(unknown)
             del self._relearn_s[unknown]
         self._relearned |= due
-        vars(self).pop("_has_true_target", None)
+        vars(self).pop("_has_given_target", None)
         for _, label in due:
             self._targets[label] = structs.replace(self._targets[label], given=None)
         labels = {label for _, label in due}
@@ -199,7 +201,7 @@ class Detector:
                 test.relearn(target, until_s, self._context, from_now=from_now and (None, test.label) in due)
 
     @cached_property
-    def _has_true_target(self) -> Bools:
+    def _has_given_target(self) -> Bools:
         return np.array([bool(each.given or each.min_recall) for each in self._targets])
 
     def _new_test(self, segment: Segment, label: int) -> RecallTest:
@@ -214,7 +216,7 @@ class Detector:
             target, given=None, min_recall=0.0, budget_s=target.budget_s * self._segments_budget
         )
 
-    def _pass(self, mark: Mark) -> None:
+    def _apply(self, mark: Mark) -> None:
         context, (second, kind, version, position, ceiling) = self._context, mark
         if ceiling:
             if test := context.tests.get((None, ceiling.label)):
@@ -243,16 +245,18 @@ class Detector:
 
     def _end_day(self, second: int) -> None:
         context = self._context
-        elapsed_s, self._day_s = max(second - self._day_s, 0) or rules.DAY_S, second
+        elapsed_s = second - self._day_s if second > self._day_s else rules.DAY_S
+        self._day_s = second
         past = {day for day in self._unsettled_days if day < second // rules.DAY_S}
         is_unsettled, has_settled = bool(past), self._was_unsettled and not past
         self._unsettled_days, self._was_unsettled = self._unsettled_days - past, is_unsettled
-        context.has_runs &= not has_settled
+        if has_settled:
+            context.has_runs = False
         for test in self._all_tests():
             if is_unsettled:  # Rule 31.
-                test.distrust()
+                test.discount_baseline()
             elif has_settled:
-                test.forget_spells()
+                test.clear_records()
             test.end_day(second, elapsed_s, context)
             if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 37.
                 del context.tests[test.segment, test.label]
@@ -261,7 +265,7 @@ class Detector:
         context.rolled_back = {name: at_s for name, at_s in context.rolled_back.items() if at_s > since_s}
 
     def _all_tests(self) -> list[RecallTest]:
-        """For a change to any of them. The whole model's come first, as in a second's steps."""
+        """Clears their caches, as the caller may change any. The whole model's come before the segments'."""
         self._chunks, self._outlooks = {}, {}
         return sorted(self._context.tests.values(), key=lambda test: test.segment is not None)
 
@@ -280,10 +284,9 @@ class Detector:
 
     def _class_watch(self) -> ClassWatch:
         for label in set(range(len(self._labels))) - self._outlooks.keys():
-            self._outlooks[label] = outlook(
-                self._context.tests.get((None, label)) or self._new_test(None, label)
-            )
-        wait_s = self._context.is_waiting * (self._timeline.wait_ends_s - self._timeline.labelled_s)
+            test = self._context.tests.get((None, label)) or self._new_test(None, label)
+            self._outlooks[label] = outlook(test)
+        wait_s = self._timeline.wait_ends_s - self._timeline.labelled_s if self._context.is_waiting else 0
         outlooks = [self._outlooks[label] for label in range(len(self._labels))]
         return class_watch(outlooks, self._is_watched, wait_s)
 
@@ -324,16 +327,11 @@ class Detector:
         """Keeps all that still applies, by label name, and says what does not."""
         context, names = self._context, saved["labels"]
         self._now_ms, self._store = saved["now_ms"], convert(saved["alerts"], AlertStore)
-        self._timeline, self._buffer.clock = (
-            convert(saved["timeline"], Timeline),
-            convert(saved["clock"], Clock),
-        )
+        self._timeline = convert(saved["timeline"], Timeline)
+        self._buffer.clock = convert(saved["clock"], Clock)
         context.serving, context.rolled_back = list(saved["serving"]), dict(saved["rolled_back"])
-        context.is_waiting, context.has_runs, self._day_s = (
-            saved["is_waiting"],
-            saved["has_runs"],
-            saved["day_s"],
-        )
+        context.is_waiting, context.has_runs = saved["is_waiting"], saved["has_runs"]
+        self._day_s = saved["day_s"]
         self._unsettled_days, self._was_unsettled = set(saved["unsettled_days"]), saved["was_unsettled"]
         context.changes = convert(saved["unreported"], list[Alert])
 
@@ -351,17 +349,14 @@ class Detector:
 
         self._buffer.parts = [self._reconfigured(Events.restored(part), relabel) for part in saved["waiting"]]
         ended, changed = self._absence.restore(saved["absence"], kept), set()
-        for test in (
-            test
-            for chunk in saved["tests"]
-            for test in msgpack.decode(chunk.tobytes(), type=list[RecallTest])
-        ):
+        chunks = (msgpack.decode(chunk.tobytes(), type=list[RecallTest]) for chunk in saved["tests"])
+        for test in chain.from_iterable(chunks):
             if test.label not in kept or (test.segment and test.segment[0] not in self._fields):
                 ended += test.open_alerts
                 continue
             test.label = kept[test.label]
             test.misses = [miss._replace(prediction=relabel(miss.prediction)) for miss in test.misses]
-            if (stopped := test.hold_to(self._target(test.segment, test.label), context)) is not None:
+            if (stopped := test.retarget(self._target(test.segment, test.label), context)) is not None:
                 ended += stopped
                 changed.add(self._labels.name(test.label))
             context.tests[test.segment, test.label] = test
@@ -397,12 +392,10 @@ class Detector:
 
 
 def _chunk_of(test: RecallTest) -> tuple[Segment, int]:
-    return test.segment, test.label // _TESTS_A_CHUNK
+    return test.segment, test.label // _TESTS_PER_CHUNK
 
 
 def _as_sample(baseline: GivenBaseline | None) -> Proportion | None:
     if isinstance(baseline, tuple):
         return Proportion(*map(float, baseline))
-    return (
-        None if baseline is None else Proportion(baseline * 2.0**60, 2.0**60)
-    )  # A number is taken as certain.
+    return None if baseline is None else Proportion.certain(baseline)

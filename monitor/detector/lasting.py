@@ -11,10 +11,10 @@ from monitor.detector.steps import NEVER
 class LastingTest(Struct, array_like=True):
     falls: list[Cusum] = field(default_factory=lambda: cusums(rules.LASTING_FALLS))
     today: Proportion = field(default_factory=Proportion)
-    days: int = 0  # That were judged.
+    days: int = 0  # With examples, so far.
     first_s: int = NEVER
     fixed: Proportion = field(default_factory=Proportion)
-    doubted: Proportion = field(default_factory=Proportion)  # Days that join `fixed` unless the fall lasts.
+    pending: Proportion = field(default_factory=Proportion)  # Days that join `fixed` unless the fall lasts.
     later: Proportion = field(default_factory=Proportion)  # The days from `later_s` on.
     later_s: int = NEVER
 
@@ -33,12 +33,12 @@ class LastingTest(Struct, array_like=True):
             each.set_null(null)
         add_step(self.falls, day_s, day.hits, day.examples - day.hits, cap=day_nats)
         if self.is_learning(day_s):
-            self.doubted += day
+            self.pending += day
         else:
             self._rise(day_s, day)
         if not any(each.level for each in self.falls):
             set_records(self.falls, [each.peak for each in self.falls])
-            self.fixed += self.doubted
+            self.fixed += self.pending
             self.reset()
         return at_bar(self.falls)
 
@@ -51,6 +51,6 @@ class LastingTest(Struct, array_like=True):
             self.later, self.later_s = Proportion(), NEVER
 
     def reset(self) -> None:
-        self.doubted = Proportion()
+        self.pending = Proportion()
         for each in self.falls:
             each.reset()

@@ -86,12 +86,9 @@ def _tests(saved: Saved) -> list[RecallTest]:
     for row in _rows(recall["baselines"]):
         label, segment = row["label"], segments[row["segment"]]
         _, pages, tolerance, min_recall, given_null = saved["policy"]["terms"][label].tolist()
-        given = (
-            Proportion(2.0**60 * given_null / (1 - tolerance), 2.0**60)
-            if given_null and not segment
-            else None
-        )
-        min_recall *= not segment
+        if segment:
+            given_null = min_recall = 0.0
+        given = Proportion.certain(given_null / (1 - tolerance)) if given_null else None
         target = Target(given, tolerance, min_recall, "critical" if pages else "warning", 0)
         test = RecallTest(segment and tuple(segment), label, target, target.minimum_tests())
         test.baseline.trailing, test.lasting.fixed = Proportion(*row["joined"]), Proportion(*row["joined"])
@@ -109,10 +106,8 @@ def _tests(saved: Saved) -> list[RecallTest]:
         row, alert = series[key], convert(_alert(alert), Alert)
         ratio, miss_ratio = exp(row["per_hit"]), exp(row["per_miss"])
         (recovery,) = cusums([ratio], (1 - miss_ratio) / (ratio - miss_ratio))
-        test, seen = (
-            tests[row["label"], row["segment"]],
-            Proportion(alert.observed * alert.examples, alert.examples),
-        )
+        test = tests[row["label"], row["segment"]]
+        seen = Proportion(alert.observed * alert.examples, alert.examples)
         if alert.key.severity == test.target.severity or alert.rule == "floor":
             test.pages[alert.key.version] = OpenAlert(alert, recovery, [0.0] * len(rules.FALLS), seen)
         else:  # A page that was lowered to a warning goes on as a ticket, so that a collapse still pages.

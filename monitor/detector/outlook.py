@@ -19,7 +19,7 @@ def class_watch(outlooks: Sequence[Outlook], is_watched: Bools, wait_s: int) -> 
     """`wait_s` is how long pages still wait for a session of labels."""
     last_s, is_learning, baseline, gap_s, smallest_drop, delay_s, chance_delay_s = np.array(outlooks).T
     is_too_rare = is_watched & ~(chance_delay_s < rules.SLOWEST_S)
-    is_slowed = delay_s >= np.minimum(rules.SLOWEST_S, rules.NOISIEST * chance_delay_s)
+    is_slowed = delay_s >= np.minimum(rules.SLOWEST_S, rules.MOST_SLOWDOWN * chance_delay_s)
     return ClassWatch(
         is_watched=is_watched,
         is_learning=is_watched & (is_learning > 0),
@@ -44,14 +44,14 @@ def outlook(test: RecallTest) -> Outlook:
         return *known, nan, nan, nan, nan
     misses, gap_s = (recent.examples + pending.examples) / steps, baseline.gap_s
     chance_bar = target.chance_bar(gap_s)
-    lowest_bar = chance_bar * test.thinness(learned)
+    lowest_bar = chance_bar * test.thin_history_factor(learned)
 
     def seconds(tests: list[Cusum], bars: list[float]) -> float:
         """Until a collapse takes one of these tests to its bar."""
         gains = zip((min(misses * each.per_miss, rules.STEP_NATS) for each in tests), bars, strict=False)
         return gap_s * min((ceil(bar / gain) for gain, bar in gains if gain > 0), default=inf)
 
-    falls = cusums(rules.FALLS, max(target.page_null(learned), test.least))
+    falls = cusums(rules.FALLS, max(target.page_null(learned), test.lowest_null))
     set_records(falls, [each.record for each in test.falls])
     set_bars(falls, lowest_bar, test.record_weight)
     minimum_s = seconds(test.minimum, [chance_bar + log(len(rules.MINIMUM_FALLS))])

@@ -7,7 +7,7 @@ a version's page fires, its examples feed only that page's recovery, and the oth
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import inf, log, sqrt
+from math import inf, isnan, log, sqrt
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +15,7 @@ from msgspec import Struct
 from monitor.core.labels import LabelSet
 from monitor.detector import rules
 from monitor.detector.alerts import ALL_VERSIONS, RECALL_DIP, RECALL_DROP, Alert, AlertKey, Resolution, Rule
-from monitor.detector.baseline import Baseline, Errors, Proportion, Target
+from monitor.detector.baseline import Baseline, ErrorSums, Proportion, Target
 from monitor.detector.control import ByVersion, Control
 from monitor.detector.cusum import (
     Cusum,
@@ -32,7 +32,7 @@ from monitor.detector.retries import Retries
 from monitor.detector.steps import LONG_AGO, NEVER, Miss, Segment, Step, Steps
 from monitor.detector.timeline import Ceiling
 
-# The null and the bar are renewed after this many steps, or this share of all so far.
+# The null and the bars are renewed after this many steps, or after this share of all the steps so far.
 _RENEWAL_STEPS, _RENEWAL_SHARE = 50.0, 0.25
 
 
@@ -56,7 +56,7 @@ class OpenAlert(Struct, array_like=True):
     recovery: Cusum
     peaks: list[float]  # Of the evidence that raised it, up to the bar.
     seen: Proportion  # Since the fall began.
-    is_quiet: bool = False  # Rule 15.
+    is_inhibited: bool = False  # Rule 15.
 
 
 class RecallTest(Struct, array_like=True, gc=False):
@@ -73,17 +73,18 @@ class RecallTest(Struct, array_like=True, gc=False):
     level: float = 0.0  # The highest of `falls`.
     peak: float = 0.0
     peak_version: str = ""  # Whose miss took it there.
-    least: float = 0.0  # The lowest null, while it relearns.
-    chance_bar: float = 0.0
+    lowest_null: float = 0.0  # While it relearns (rule 21).
+    chance_bar: float = 0.0  # Rule 4.
     lowest_bar: float = 0.0  # With rule 5.
     record_weight: float = 0.0  # 0 until errors are seen to come in runs.
     last_s: int = LONG_AGO
     position: int = 0
     idle_days: int = 0
-    misses: list[Miss] = []  # Those before the steps in hand that an alert might quote.
-    healed: dict[str, list[float]] = {}  # Peaks that become records once their version is seen again.
+    misses: list[Miss] = []  # From before the steps in hand, for an alert to quote.
+    # By version: the peaks of a fall that has healed. They become records at its next miss (rule 8).
+    healed: dict[str, list[float]] = {}
     healed_page_s: int = LONG_AGO
-    has_relapsed: bool = False  # Pages have healed twice, which shows runs too.
+    has_relapsed: bool = False  # Two pages have healed, so errors come in runs (rule 6).
 
     pages: dict[str, OpenAlert] = {}  # By version.
     resolved_s: int = LONG_AGO  # When the latest of them did.
@@ -100,26 +101,24 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     def take(self, step: Step, context: Context) -> None:
         second, steps, seconds, rates, hits, misses, self.position, version, _, odds = step
-        self.last_s, counts = second, None
+        self.last_s = second
+        counts = None  # By version, where that matters.
         if self.pages or context.rolled_back or len(context.serving) > 1 or version is None:
-            if not (counts := self._unaccounted(step, context)):
+            if not (counts := self._feed_pages(step, context)):
                 return
             hits, misses = map(sum, zip(*counts.values(), strict=True))
             version = version or max(sorted(counts), key=lambda name: counts[name][1])
         baseline = self.baseline
         if self.dip and self.dip.rule == "retries":
-            if self.retries.go_on(baseline.recent, second, seconds, hits, misses):
+            if self.retries.continue_with(baseline.recent, second, seconds, hits, misses):
                 return
             self._end_dip("recovered", second, context)
 
         if misses:  # Only a miss can take the evidence to the bar.
             if peaks := self.healed.pop(version, None):  # Rule 8.
                 set_records(self.falls, peaks)
-            if (
-                peaks
-                or baseline.pending.steps > _RENEWAL_STEPS
-                or baseline.pending.steps > _RENEWAL_SHARE * baseline.steps
-            ):
+            unlearned = baseline.pending.steps
+            if peaks or unlearned > _RENEWAL_STEPS or unlearned > _RENEWAL_SHARE * baseline.steps:
                 self.learn(context)
             self.retries.fill(second, seconds, hits + misses, hits)
         else:
@@ -129,7 +128,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         today.hits += weight * hits
         today.examples += weight * (hits + misses)
 
-        # From zero, a step that is no evidence for the mildest fall is none for any.
+        # With all levels at zero, a step that does not raise the mildest fall's raises none, and is skipped.
         level, mildest = self.level, self.falls[-1]
         if level > 0.0 or hits * mildest.per_hit + misses * mildest.per_miss > 0.0 or odds != 1.0:
             self.level = add_step(self.falls, second, hits, misses, odds)
@@ -141,13 +140,13 @@ class RecallTest(Struct, array_like=True, gc=False):
         if self.minimum:
             level = max(level, add_step(self.minimum, second, hits, misses, odds))
         is_suspect = misses and (level >= rules.RETRIES_NATS or (level and misses > rules.HEAVIEST_STEP))
-        if is_suspect and self._explain(level, odds, second, context):
+        if is_suspect and self._judge_retries_or_page(level, odds, second, context):
             return
         if counts and len(context.serving) > 1:
             self._compare_versions(second, counts, context)
 
-    def _explain(self, level: float, odds: float, second: int, context: Context) -> bool:
-        """Whether the evidence has turned out to be retries, or a page."""
+    def _judge_retries_or_page(self, level: float, odds: float, second: int, context: Context) -> bool:
+        """True if it is either, and the evidence has been used up."""
         fall, pages = highest(self.falls + self.minimum), len(self.pages)
         others_s = partial(self._surplus_of_others_s, context)
         may_be_retries = level >= self.chance_bar / 2 and odds == 1  # Rule 30.
@@ -160,6 +159,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         return len(self.pages) != pages
 
     def judge(self, second: int, context: Context) -> None:
+        """Raises the page or the dip that the evidence so far calls for, if any."""
         set_bars(self.falls, self.lowest_bar, self.record_weight)
         if not context.is_waiting and (verdict := self._verdict(self.falls, self.minimum)):
             self._page(*verdict, None, second, context)
@@ -206,30 +206,32 @@ class RecallTest(Struct, array_like=True, gc=False):
         if not self.level or (is_overdue and not self.falls[0].level):
             baseline.learn()
             self.retries.set_usual(baseline.recent)
-            self.least *= baseline.trailing.examples < rules.THIN_EXAMPLES
-            null = max(target.page_null(baseline.trailing), self.least)
+            if baseline.trailing.examples >= rules.THIN_EXAMPLES:
+                self.lowest_null = 0.0
+            null = max(target.page_null(baseline.trailing), self.lowest_null)
             for each in self.falls:
                 each.set_null(null)
         self.chance_bar = target.chance_bar(baseline.gap_s)
 
-        # A rare class has too few examples to show runs, so another's count for it too. Among many classes,
-        # one of them shows a few sigma by chance.
+        # A rare class has too few examples to show runs, so runs in any class count for all. That takes more
+        # sigmas the more classes there are, since one of many would reach a few by chance.
         sigmas = baseline.runs_sigmas
         if self.segment is None and sigmas > sqrt(2 * log(100 * len(context.labels))):
             context.has_runs = True
         has_runs = context.has_runs or sigmas > rules.RUNS_SIGMAS or self.has_relapsed
         young = min(sqrt(rules.SETTLED_DAYS / (self.lasting.days + 1)), sigmas / rules.RUNS_SIGMAS)
-        self.record_weight = has_runs * min(max(young, 1), rules.YOUNGEST)
-        self.lowest_bar = self.chance_bar * self.thinness(baseline.trailing)
+        self.record_weight = has_runs * min(max(young, 1), rules.MOST_YOUNG_FACTOR)
+        self.lowest_bar = self.chance_bar * self.thin_history_factor(baseline.trailing)
 
-    def thinness(self, learned: Proportion) -> float:
-        """Rule 5. A class that relearns has had its history."""
-        if self.target.given or self.least:
+    def thin_history_factor(self, learned: Proportion) -> float:
+        """Rule 5. It spares a class that relearns, whose history is longer than its baseline."""
+        if self.target.given or self.lowest_null:
             return 1
-        return min(max(rules.THIN_EXAMPLES / (learned.examples + 1), 1), rules.THINNEST)
+        return min(max(rules.THIN_EXAMPLES / (learned.examples + 1), 1), rules.MOST_THIN_FACTOR)
 
     def end_day(self, second: int, elapsed_s: int, context: Context) -> None:
-        lasting, self.early_s = self.lasting, NEVER
+        lasting = self.lasting
+        self.early_s = NEVER
         self.baseline.age(elapsed_s)
         for each in self.falls + lasting.falls:
             each.record *= 0.5 ** (elapsed_s / rules.RECORD_HALF_LIFE_S)
@@ -238,6 +240,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         self.idle_days = 0 if day.examples else self.idle_days + 1
         if not day.examples:
             return
+        day_s = self.last_s - self.last_s % rules.DAY_S
         if ticket := self.ticket:
             ticket.seen += day
             level = add_step([ticket.recovery], second, day.hits, day.examples - day.hits, cap=inf)
@@ -245,26 +248,23 @@ class RecallTest(Struct, array_like=True, gc=False):
                 set_records(lasting.falls, ticket.peaks)
                 context.changes.append(ticket.alert.resolved("recovered", 1000 * second, self.position))
                 self.ticket = None
-        elif fall := lasting.add(
-            self.last_s - self.last_s % rules.DAY_S, day, self.target, self.record_weight > 0
-        ):
+        elif fall := lasting.add(day_s, day, self.target, has_runs=self.record_weight > 0):
             alert = self._alert("lasting", ALL_VERSIONS, fall, second, context)
-            self.ticket = OpenAlert(
-                alert, recovery_from(fall), [each.peak for each in lasting.falls], _seen(fall)
-            )
+            peaks = [each.peak for each in lasting.falls]
+            self.ticket = OpenAlert(alert, recovery_from(fall), peaks, _seen(fall))
             context.changes.append(alert)
             lasting.reset()
 
-    def distrust(self) -> None:
-        """What was learned so far lacks the slowest labels."""
+    def discount_baseline(self) -> None:
+        """Rule 31: what was learned so far lacks the slowest labels."""
         if not self.target.given:
             trailing, kept = self.baseline.trailing, rules.UNSETTLED_MEMORY
             self.baseline.trailing = Proportion(kept * trailing.hits, kept * trailing.examples)
             self.lasting = LastingTest(today=self.lasting.today)
 
-    def forget_spells(self) -> None:
-        """Recall seemed to drift as slower and slower labels came, which says nothing of its runs."""
-        self.healed, self.baseline.errors, self.baseline.steps = {}, Errors(), 0
+    def clear_records(self) -> None:
+        """Rule 31: recall only seemed to drift while ever slower labels came, so that shows no runs."""
+        self.healed, self.baseline.errors, self.baseline.steps = {}, ErrorSums(), 0
         for each in self.falls:
             each.record = 0
 
@@ -278,10 +278,10 @@ class RecallTest(Struct, array_like=True, gc=False):
             self.position, context.rolled_back[version] = position, second
             self._resolve(version, "version_retired", second, context)
 
-    def hold_to(self, target: Target, context: Context) -> list[Alert] | None:
-        """Under other settings, evidence starts afresh, and this gives the alerts that end."""
+    def retarget(self, target: Target, context: Context) -> list[Alert] | None:
+        """Gives the alerts that end as evidence starts afresh, or None if the settings are equivalent."""
         before, self.target = self.target, target
-        if target.asks_the_same(before):
+        if target.is_equivalent(before):
             return None
         ended = self.open_alerts
         self._start_afresh(target)
@@ -289,11 +289,13 @@ class RecallTest(Struct, array_like=True, gc=False):
         return ended
 
     def relearn(self, target: Target, second: int, context: Context, *, from_now: bool) -> None:
-        """Rule 21. Unless it is `from_now`, the time is past, and the latest steps came after it."""
-        baseline, fallen = self.baseline, [each.seen for each in self.pages.values()]
+        """Rule 21. Without `from_now`, the time to relearn at has passed, so the latest steps are kept."""
+        baseline = self.baseline
         old = (self.target.given or baseline.trailing).recall
-        if fallen or self.ticket:
-            level = sum(fallen or [each.seen for each in [self.ticket] if each], Proportion())
+        if self.pages:
+            level = sum((page.seen for page in self.pages.values()), Proportion())
+        elif self.ticket:
+            level = self.ticket.seen
         elif self.level >= self.chance_bar:
             level = _seen(highest(self.falls))
         else:
@@ -301,7 +303,8 @@ class RecallTest(Struct, array_like=True, gc=False):
         ended = self.open_alerts
         self._start_afresh(target)
         baseline.trailing, self.lasting, self.healed = level, LastingTest(), {}
-        self.least = rules.RELEARNING_SHARE * (level.recall if level.examples else old if old > 0 else 0)
+        recall = level.recall if level.examples else old
+        self.lowest_null = 0.0 if isnan(recall) else rules.RELEARNING_SHARE * recall
         self.learn(context)
         context.changes += [
             each.resolved("reconfigured", max(1000 * second, each.fired_ms), self.position) for each in ended
@@ -317,27 +320,28 @@ class RecallTest(Struct, array_like=True, gc=False):
         self.lasting.reset()
 
     def keep_misses(self, context: Context) -> None:
-        """Call this before the steps in hand are dropped."""
+        """Copies those that an alert might quote, before the steps in hand are dropped."""
         began_s = min([self.early_s, *(each.began_s for each in self._cusums() if each.examples)])
         kept: dict[str, list[Miss]] = {}
-        for miss in self._misses(began_s, NEVER, context) if began_s < NEVER else ():
-            kept.setdefault(miss.version, []).append(miss)
+        if began_s < NEVER:
+            for miss in self._misses(began_s, NEVER, context):
+                kept.setdefault(miss.version, []).append(miss)
         self.misses = sorted(miss for own in kept.values() for miss in own[-rules.KEPT_MISSES :])
 
     @property
     def open_alerts(self) -> list[Alert]:
         firing = [*self.pages.values(), *filter(None, [self.ticket])]
-        return [each.alert for each in firing if not each.is_quiet] + [*filter(None, [self.dip])]
+        return [each.alert for each in firing if not each.is_inhibited] + [*filter(None, [self.dip])]
 
-    def _unaccounted(self, step: Step, context: Context) -> ByVersion:
+    def _feed_pages(self, step: Step, context: Context) -> ByVersion:
         """Feeds the recovery of each page, and gives the examples that no page accounts for."""
         assert context.steps
         counts, second = context.steps.by_version(step), step.second
         for version in context.rolled_back:  # Rule 34.
             counts.pop(version, None)
         for version, page in sorted(self.pages.items(), key=lambda item: item[0] == ALL_VERSIONS):
-            if page.is_quiet and step.misses and not self._whole_pages(second, context):
-                del self.pages[version]  # The page that it stood behind is over, so it is judged afresh.
+            if page.is_inhibited and step.misses and not self._is_inhibited(second, context):
+                del self.pages[version]  # The page that inhibited it is over, so it is judged afresh.
                 continue
             if own := [counts.pop(name) for name in list(counts) if version in (name, ALL_VERSIONS)]:
                 hits, misses = map(sum, zip(*own, strict=True))
@@ -355,7 +359,7 @@ class RecallTest(Struct, array_like=True, gc=False):
             head_start = self.chance_bar - log(len(context.labels) * (len(serving) - 1) / rules.ROLLOUT_RISK)
             for version in (each for each in serving if each not in control.started):
                 is_rollout = version != serving[0] and self.baseline.steps >= rules.ROLLOUT_STEPS
-                control.start(version, self.target, head_start * is_rollout, self.chance_bar)
+                control.start(version, self.target, head_start if is_rollout else 0.0, self.chance_bar)
         for version in control.add(second, counts, serving, self.falls[0].null, self.target):
             if (test := control.versions.get(version)) is None:
                 continue
@@ -365,7 +369,7 @@ class RecallTest(Struct, array_like=True, gc=False):
                 self._page("min_recall", fall, version, second, context)
 
     def _surplus_of_others_s(self, context: Context) -> float:
-        """Only a class with several examples a second can tell within seconds."""
+        """Rule 24. A class needs several examples a second for a surge to show in it this soon."""
         others = (context.tests.get((self.segment, label)) for label in range(len(context.labels)))
         busiest = max((each for each in others if each and each is not self), key=_rate, default=None)
         return busiest.retries.surplus_s(busiest.baseline.recent) if busiest and _rate(busiest) >= 3 else 0
@@ -375,6 +379,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         return highest(tests) if is_under else None
 
     def _heal(self, second: int, context: Context) -> None:
+        """The evidence has fallen back to zero by itself."""
         peaks = []
         for each in self.falls:
             peaks.append(each.peak)
@@ -389,10 +394,8 @@ class RecallTest(Struct, array_like=True, gc=False):
         """Rule 9."""
         if page.alert.rule == "baseline":
             is_again = second - self.healed_page_s < rules.RECORD_HALF_LIFE_S
-            share, self.has_relapsed = (
-                1 if is_again else rules.FIRST_PAGE_RECORD,
-                self.has_relapsed or is_again,
-            )
+            self.has_relapsed |= is_again
+            share = 1 if is_again else rules.FIRST_PAGE_RECORD
             version = self.peak_version if page.alert.key.version == ALL_VERSIONS else page.alert.key.version
             peaks = [share * peak for peak in page.peaks]
             if not is_again and page.alert.observed < 0.1:  # One collapse says nothing of milder spells.
@@ -411,22 +414,23 @@ class RecallTest(Struct, array_like=True, gc=False):
     ) -> None:
         alert = replace(self._alert(rule, version, fall, second, context), is_ceiling=is_ceiling)
         peaks = [min(each.peak, each.bar) for each in self.falls]
-        is_quiet = self._whole_pages(second, context)
-        # Most of the way back ends a page, and a ticket follows if need be. Not so for a minimum.
-        recovery = recovery_from(fall, deepest=0.8 * (rule == "min_recall"))
-        self.pages[alert.key.version] = OpenAlert(alert, recovery, peaks, _seen(fall), is_quiet)
+        is_inhibited = self._is_inhibited(second, context)
+        # A partial recovery ends a page, since a ticket follows if need be. None would for `min_recall`.
+        recovery = recovery_from(fall, deepest=0.8 if rule == "min_recall" else 0)
+        self.pages[alert.key.version] = OpenAlert(alert, recovery, peaks, _seen(fall), is_inhibited)
         self._end_dip("escalated", second, context)
-        if not is_quiet:
+        if not is_inhibited:
             context.changes.append(alert)
         self._forget_evidence()
 
-    def _whole_pages(self, second: int, context: Context) -> bool:
+    def _is_inhibited(self, second: int, context: Context) -> bool:
+        """Rule 15."""
         whole = context.tests.get((None, self.label)) if self.segment else None
         return whole is not None and (bool(whole.pages) or second < whole.resolved_s)
 
     def _resolve(self, version: str, resolution: Resolution, second: int, context: Context) -> None:
         page, self.resolved_s = self.pages.pop(version), second
-        if not page.is_quiet:
+        if not page.is_inhibited:
             context.changes.append(page.alert.resolved(resolution, 1000 * second, self.position))
 
     def _begin_dip(self, rule: Rule, fall: Cusum, second: int, context: Context) -> None:
@@ -457,9 +461,8 @@ class RecallTest(Struct, array_like=True, gc=False):
     def _alert(self, rule: Rule, version: str | None, fall: Cusum, second: int, context: Context) -> Alert:
         """Without a `version`, rule 14 names one."""
         misses = [] if rule == "lasting" else self._misses(fall.began_s, second, context)
-        misses = [miss for miss in misses if miss.version == version or (miss.weight and not version)][
-            -rules.KEPT_MISSES :
-        ]
+        misses = [miss for miss in misses if (miss.version == version if version else miss.weight)]
+        misses = misses[-rules.KEPT_MISSES :]
         missed_as: Counter[str] = Counter()
         missed_by: defaultdict[str, float] = defaultdict(float)
         for miss in misses:

@@ -13,20 +13,20 @@ from monitor.detector.steps import LONG_AGO
 
 class Retries(Struct, array_like=True, gc=False):
     surplus: float = 0.0  # Examples beyond the usual traffic, in a leaky bucket.
-    quiet_hits: float = 0  # Seconds without a miss only add up, so that they may come as one step.
+    # Seconds without a miss are only summed until the next `fill`, so that they may come as one step.
+    quiet_hits: float = 0
     quiet_s: int = 0
-    # From `hits_s` on, which is when the bucket was last empty or, during retries, hits were last as usual.
-    hits: float = 0.0
-    hits_s: int = 0
+    hits: float = 0.0  # From `hits_s` on.
+    hits_s: int = 0  # When the bucket was last empty or, during retries, hits last kept their usual rate.
     began_s: int = LONG_AGO
     refused_s: int = LONG_AGO  # When retries last turned out to be something else.
     rate: float = 0.0  # At which the bucket leaks, a second.
-    brim: float = 0.0  # So that it empties soon after a surge.
+    capacity: float = 0.0  # So that it empties soon after a surge.
 
     def set_usual(self, usual: Volume) -> None:
         if usual.steps:
             self.rate = rules.USUAL_TRAFFIC * usual.rates / usual.steps
-            self.brim = 2 * _overflow(usual) + 5 * self.rate
+            self.capacity = 2 * _significant_surplus(usual) + 5 * self.rate
 
     def fill(self, second: int, seconds: int, examples: float, hits: float) -> float:
         """Brings the bucket up to date, and gives what was left in it before this second."""
@@ -36,13 +36,13 @@ class Retries(Struct, array_like=True, gc=False):
         else:
             left, self.hits, self.hits_s = 0.0, hits, second
         surplus = left + examples - self.rate
-        self.surplus = 0.0 if surplus < 0.0 else surplus if surplus < self.brim else self.brim
+        self.surplus = 0.0 if surplus < 0.0 else surplus if surplus < self.capacity else self.capacity
         self.quiet_hits, self.quiet_s = 0.0, 0
         return left
 
     def surplus_s(self, usual: Volume) -> float:
         """How long the usual traffic takes to bring as many examples. 0 unless the bucket overflows."""
-        is_over = usual.steps >= 10 and self.surplus >= _overflow(usual)
+        is_over = usual.steps >= 10 and self.surplus >= _significant_surplus(usual)
         return self.surplus * usual.steps / usual.rates if is_over and usual.rates else 0
 
     def begin(self, usual: Volume, fall: Cusum, second: int, others_s: Callable[[], float]) -> bool:
@@ -58,7 +58,8 @@ class Retries(Struct, array_like=True, gc=False):
         self.began_s, self.hits, self.hits_s = second, 0, second + 1
         return True
 
-    def go_on(self, usual: Volume, second: int, seconds: int, hits: float, misses: float) -> bool:
+    def continue_with(self, usual: Volume, second: int, seconds: int, hits: float, misses: float) -> bool:
+        """Takes a step during retries. False once they are over, or have turned out to be a fall."""
         if not self.fill(second, seconds, hits + misses, hits):
             return False
         elapsed_s = second - self.hits_s + 1
@@ -70,7 +71,7 @@ class Retries(Struct, array_like=True, gc=False):
         return True
 
 
-def _overflow(usual: Volume) -> float:
+def _significant_surplus(usual: Volume) -> float:
     """Four examples, and three sigma."""
     return 4 + 3 * sqrt(usual.rates / usual.steps)
 

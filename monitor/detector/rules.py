@@ -21,13 +21,13 @@ Z_99 = 2.326
 HIGHEST_NULL = 0.85
 
 # 4. The bar is at least what independent errors reach once in `false_alarm_interval`, and odds of 100 to 1.
-#    Milder falls take smaller steps, and get there as seldom with a bar up to ln 3 lower.
+#    The evidence for a milder fall climbs more slowly, so its bar may be up to ln 3 lower for the same rate.
 LOWEST_BAR = log(100)
 
 # 5. That bar is up to twice as high while a learned baseline has under 150 examples, which are too few to
 #    show whether errors come in runs.
 THIN_EXAMPLES = 150
-THINNEST = 2
+MOST_THIN_FACTOR = 2
 
 # 6. Once errors are seen to come in runs, the bar is at least 2.5 times the *record*: the highest evidence
 #    that has fallen back to zero by itself. The record halves in 180 days. Errors come in runs if they follow
@@ -41,7 +41,7 @@ RUNS_MEMORY = 0.75  # Of the error rate that each step's is compared with.
 # 7. A record that rests on under 180 days is multiplied by the square root of 180 over its days. That factor
 #    is at most six, and at most a third of the sigmas by which the class's own errors show runs.
 SETTLED_DAYS = 180
-YOUNGEST = 6
+MOST_YOUNG_FACTOR = 6
 
 # 8. A fall sets no record if its version is not seen again, as after a rollback.
 
@@ -66,7 +66,7 @@ FLOOR = 0.1
 KEPT_MISSES = 10
 SHARE_TO_BLAME = 0.7
 
-# 15. A segment is quiet while its class pages for the whole model.
+# 15. A segment's page is inhibited while its class pages for the whole model.
 
 # 16. An alert resolves when recovery has odds of 1,000 to 1 and has lasted five minutes.
 RECOVERED_NATS = log(1_000)
@@ -78,8 +78,8 @@ RECOVERED_S = 5 * MINUTE_S
 BASELINE_HALF_LIFE_S = 14 * DAY_S
 BASELINE_EXAMPLES = 300
 
-# 18. It waits during a fall, for as many steps as it has seen, from 50 to 500. So a lucky start cannot lock
-#     itself in. It waits out a collapse.
+# 18. A baseline learns nothing during a fall. So that a lucky start cannot lock itself in, that lasts only as
+#     many steps as it has learned from, between 50 and 500. During a collapse it has no such limit.
 HELD_STEPS = (50, 500)
 
 # 19. A step weighs in the baseline as ten usual steps at most, and the first as 200 examples.
@@ -106,15 +106,14 @@ TRAFFIC_MEMORY = 0.99  # Of that rate, from one step to the next.
 # 23. They are not retries if a quarter of the usual hits are missing too, since retries take none away.
 FEWEST_HITS = 0.75
 
-# 24. Extra examples are no retries while the model's busiest other class has at least half as many, for its
-#     size.
+# 24. Nor are they retries if the busiest other class has a surge too, at least half as large for its size.
 
 # Versions that serve together: control.py.
 
 # 25. A version pages when it is clearly worse than the versions that serve beside it, over the same stretch
 #     of time. No record applies, since a bad spell hits them all.
 LATEST_MEMORY = 0.98  # From one example to the next.
-CONTROL_NATS = 5.0  # The least by which it and they must differ. Without a head start, it is the bar.
+CONTROL_NATS = 5.0  # Evidence that it differs from them must reach the bar less its head start, and this.
 
 # 26. A version that starts beside another has a head start (Lucas and Crosier, 1982), once the class has had
 #     30 steps. Under independent errors that pages for one healthy rollout in 20 at the very most.
@@ -139,9 +138,9 @@ RISE = 1.15
 # Partial and late labels: core/label_delay.py and ceiling.py.
 
 # 30. If a version's hits are labelled sooner than its misses, or later, each label is judged against the
-#     share of hits that a healthy version would show at that moment, at the low end of the doubt. Baselines
-#     learn from labels that are weighed to undo the difference. No misses are then taken for retries, since
-#     such labels do not come at the rate of the traffic.
+#     share of hits that a healthy version would show at that moment, at its lower confidence bound.
+#     Baselines learn from labels that are weighted to undo the difference. No misses are then taken for
+#     retries, since such labels do not come at the rate of the traffic.
 
 # 31. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
 #     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
@@ -213,4 +212,4 @@ SHORT_GAPS_IN_RUN = 8
 # 45. A class is too rare to watch if a collapse would take a week to page. It is too noisy if its record
 #     makes that so, or makes it take ten times as long as with independent errors.
 SLOWEST_S = 7 * DAY_S
-NOISIEST = 10
+MOST_SLOWDOWN = 10

@@ -54,9 +54,8 @@ class Events(Table):
         is_example = outcomes.is_first_score & (outcomes.truth < classes)
         role = EXAMPLE * is_example + outcomes.is_arrival * (PREDICTION + EVENT * outcomes.is_event)
         columns = outcomes.time_ms, role, outcomes.truth * is_example, outcomes.prediction, outcomes.weight
-        return Events(*columns, outcomes.position, outcomes.version, outcomes.segments).having(
-            EXAMPLE | PREDICTION
-        )
+        events = Events(*columns, outcomes.position, outcomes.version, outcomes.segments)
+        return events.having(EXAMPLE | PREDICTION)
 
     @staticmethod
     def restored(saved: dict[str, Any]) -> "Events":
@@ -99,7 +98,7 @@ class Clock(Struct):
     """Names that end in `_s` are event times, and those in `_ms` are by the caller's clock."""
 
     first_s: int = NEVER  # Of the model's labels.
-    burst_s: int = LONG_AGO  # When the latest unbroken run of labelled seconds began, while it is young.
+    burst_s: int = LONG_AGO  # When the latest unbroken run of labelled seconds began (rule 38).
     labelled_s: int = LONG_AGO  # The latest second of which labels were taken.
     predicted_s: int = LONG_AGO
     over_s: int = LONG_AGO
@@ -160,7 +159,8 @@ class Buffer:
         loaded, until_s = self._loaded(events, until_s)
         second = events.second
         due = int(second.searchsorted(until_s, "right"))
-        self.parts += [events[due:]] * (due < len(events))
+        if due < len(events):
+            self.parts.append(events[due:])
         events = replace(events, time_ms=np.where(loaded, events.time_ms, 1000 * second))[:due]
 
         clock = self.clock
@@ -207,7 +207,7 @@ class Step(NamedTuple):
     position: int
     version: str | None  # None if there are several.
     row: int  # In its `Steps`.
-    odds: float = 1.0  # Rule 30. `hits` and `misses` are weighed already.
+    odds: float = 1.0  # Rule 30. `hits` and `misses` are weighted already.
 
 
 _new_step = partial(tuple.__new__, Step)  # As `Step._make`, without a Python call.
@@ -225,8 +225,8 @@ class Miss(NamedTuple):
 class Steps:
     """Examples, once for the whole model and once for each segment field, as a step for each second."""
 
-    def __init__(self, examples: Events, weigh: Weigh | None, has_true_target: Bools) -> None:
-        """`has_true_target` is by class: it has a given baseline or a `min_recall`."""
+    def __init__(self, examples: Events, weigh: Weigh | None, has_given_target: Bools) -> None:
+        """`has_given_target` is by class: it has a given baseline or a `min_recall`."""
         scopes: list[Coded[Segment]] = [Coded.constant(None, len(examples))]
         scopes += [column.map(lambda value: (name, value)) for name, column in examples.segments.items()]  # noqa: B023
         segment = Coded.concatenate(scopes)
@@ -238,14 +238,13 @@ class Steps:
         self.early_misses, weighed = NO_EVENTS, None  # Rule 32.
         if weigh:  # Rule 30.
             streams = version.paired(segment).map(lambda pair: Stream(pair[0], *pair[1] or ()))
-            is_true = has_true_target[events.truth] & ~self._is_segment
-            if weighed := weigh(streams, events.second, events.truth, events.prediction, is_true):
+            is_given = has_given_target[events.truth] & ~self._is_segment
+            if weighed := weigh(streams, events.second, events.truth, events.prediction, is_given):
                 weight = weight * weighed.weight
                 is_early = (weighed.odds * (weighed.weight > 0) < rules.EARLY_SHARE)[: len(examples)]
                 self.early_misses = examples[is_early & (examples.truth != examples.prediction)]
-                self.unsettled_days = set(
-                    np.unique(events.second[weighed.is_unsettled] // rules.DAY_S).tolist()
-                )
+                days = events.second[weighed.is_unsettled] // rules.DAY_S
+                self.unsettled_days = set(np.unique(days).tolist())
         self._weight = weight
         groups = Groups(segment.codes, events.truth, events.time_ms)
         self._events, self._groups, self._version = events, groups, version
@@ -277,7 +276,7 @@ class Steps:
     ) -> list[Iterator[tuple[Series, Step]]]:
         """The steps before each break, and after the last. `last_s` is the latest second of each series.
 
-        With `merge`, seconds without a miss are one step until a break. That is the only fast path.
+        With `merge`, seconds without a miss are one step until a break.
         """
         second, examples = self._second, self._hits + self._misses
         before_s = np.roll(second, 1)
@@ -288,12 +287,8 @@ class Steps:
         is_usual = (examples <= rules.HEAVIEST_STEP) & (self._gap_s <= rules.PAUSE_S)
         stands_alone = ~(is_usual & (self._misses == 0) & (self._sole_version >= 0) & merge)
         begins = stands_alone | np.roll(stands_alone, 1)
-        for column in (
-            self._series,
-            self._sole_version,
-            self._odds,
-            np.searchsorted(breaks_s, second, "right"),
-        ):
+        stretch = np.searchsorted(breaks_s, second, "right")
+        for column in self._series, self._sole_version, self._odds, stretch:
             begins[1:] |= column[1:] != column[:-1]
         begins[0] = True
         starts = np.flatnonzero(begins)
@@ -329,11 +324,9 @@ class Steps:
             events.version.to_list(), *(each.tolist() for each in numbers), strict=True
         ):
             if same := found.get((second, version, prediction)):
-                position, examples, weight = (
-                    max(position, same.position),
-                    examples + same.examples,
-                    weight + same.weight,
-                )
+                position = max(position, same.position)
+                examples += same.examples
+                weight += same.weight
             found[second, version, prediction] = Miss(second, position, version, prediction, examples, weight)
         return sorted(miss for miss in found.values() if miss.examples > 0)
 

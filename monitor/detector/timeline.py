@@ -1,6 +1,6 @@
 """What happens to a model as a whole: versions come and go, labels come in sessions, and days end.
 
-Each is worked out for a stretch of events at once, as marks that the detector then passes in order of time.
+Each is worked out for a stretch of events at once, as marks that the detector then applies in order of time.
 """
 
 from collections.abc import Iterator
@@ -55,9 +55,8 @@ class Timeline(Struct):
     flowed_s: int = 0  # The lengths of all earlier sessions.
     longest_s: int = 0
     wait_ends_s: int = NEVER
-    leading: list[int] | None = field(
-        default_factory=list
-    )  # The classes of the first labels, while all miss.
+    # Rule 36: the classes of the first labels, while all are misses. None once the rule is settled.
+    leading: list[int] | None = field(default_factory=list)
 
     def marks(self, examples: Events, predictions: Events, until_s: int) -> list[Mark]:
         marks = [*self._versions(predictions.having(EVENT))]
@@ -126,9 +125,8 @@ class Timeline(Struct):
         first_hit_ms = examples.time_ms[examples.truth == examples.prediction][:1]
         misses = examples[examples.time_ms < first_hit_ms.min(initial=1000 * NEVER)]
         for rows in np.split(np.arange(len(misses)), run_starts(misses.second)[1:]) if len(misses) else ():
-            self.leading += (
-                misses.truth[rows].repeat(misses.weight[rows].clip(0, rules.LEADING_MISSES)).tolist()
-            )
+            times = misses.weight[rows].clip(0, rules.LEADING_MISSES)
+            self.leading += misses.truth[rows].repeat(times).tolist()
             if len(self.leading) >= rules.LEADING_MISSES:
                 if len(set(self.leading)) > 1:
                     yield int(misses.second[rows[0]]), rules.SILENCE_S

@@ -53,7 +53,7 @@ def three_misses_do_not_page_however_rare_the_class():
     return Story().play(3, "h", gap=100 * DAY).collapse(3, gap=100 * DAY).raised(**GIVEN) == []
 
 
-@rule(5, THINNEST=1)
+@rule(5, MOST_THIN_FACTOR=1)
 def a_young_baseline_allows_for_runs_that_it_has_not_seen():
     return Story().healthy(50, gap=HOUR // 2).collapse(12, gap=HOUR // 2).raised() == []
 
@@ -75,7 +75,7 @@ def one_unlucky_run_among_independent_errors_does_not_slow_a_page():
     return Story().play(3_000).collapse(8).play(3_000).collapse().delay() <= 12
 
 
-@rule(7, YOUNGEST=1)
+@rule(7, MOST_YOUNG_FACTOR=1)
 def a_young_record_counts_for_more():
     return Story().spells(8).collapse(30).healthy(100).raised() == []
 
@@ -141,7 +141,7 @@ def a_fall_in_two_versions_alike_names_neither():
     return [each.key.version for each in pages(story.changes())] == ["__all__"]
 
 
-@rule(15, RecallTest, "_whole_pages", lambda *_: False)
+@rule(15, RecallTest, "_is_inhibited", lambda *_: False)
 def a_collapse_everywhere_pages_once():
     story = Story().healthy(region="eu").healthy(region="us", beside=True)
     story.collapse(region="eu").collapse(region="us", beside=True).healthy(region="eu")
@@ -329,7 +329,7 @@ def a_given_baseline_allows_for_sampled_labels():
     return raised_in(case) == [] and raised_in(replace(case, recall=0.1, share=0.02)) != []
 
 
-@rule(31, RecallTest, "distrust", lambda _: None)
+@rule(31, RecallTest, "discount_baseline", lambda _: None)
 def a_first_horizon_in_which_misses_come_ever_later_raises_nothing():
     return raised_in(SMALL_FRAUD) == []
 
@@ -551,7 +551,7 @@ def a_class_with_an_example_a_week_says_that_it_is_too_rare():
     return Story().healthy(200, gap=7 * DAY).watch().is_too_rare[1]
 
 
-@rule(45, NOISIEST=inf)
+@rule(45, MOST_SLOWDOWN=inf)
 def one_with_long_spells_says_that_it_is_too_noisy():
     story = Story().spells(8).spells(30).spells(100).healthy(1_000)
     watch = story.watch()
