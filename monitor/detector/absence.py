@@ -6,7 +6,7 @@ quarter, and daily, so that between two renewals all runs can be measured at onc
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,8 @@ class AbsenceTest:
     def take(self, predictions: Events, marks: list[Mark]) -> list[Alert]:
         if not len(predictions):
             return []
+        if predictions.observations is not None:  # A sampling weight would make a short run look long.
+            predictions = replace(predictions, weight=predictions.observations)
         bounds = np.append(run_starts(predictions.time_ms), len(predictions))
         seconds = predictions.time_ms[bounds[:-1]] // 1000
         weight = self._without_bursts(predictions, bounds)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -40,6 +40,8 @@ Weigh = Callable[[Coded[Stream], Ints, Ints, Ints, Bools], Weights | None]  # `M
 class Events(Table):
     """What the detector keeps of outcomes. Equal events are one row, with the position of the last."""
 
+    BLANKS: ClassVar = {"observations": 1}
+
     time_ms: Ints
     role: Ints
     truth: Ints
@@ -48,13 +50,16 @@ class Events(Table):
     position: Ints
     version: Coded[str]
     segments: dict[str, Coded[str]] = field(default_factory=dict)
+    observations: Ints | None = None  # As in `Batch`.
 
     @staticmethod
     def of(outcomes: Outcomes, classes: int) -> "Events":
         is_example = outcomes.is_first_score & (outcomes.truth < classes)
         role = EXAMPLE * is_example + outcomes.is_arrival * (PREDICTION + EVENT * outcomes.is_event)
         columns = outcomes.time_ms, role, outcomes.truth * is_example, outcomes.prediction, outcomes.weight
-        events = Events(*columns, outcomes.position, outcomes.version, outcomes.segments)
+        events = Events(
+            *columns, outcomes.position, outcomes.version, outcomes.segments, outcomes.observations
+        )
         return events.having(EXAMPLE | PREDICTION)
 
     @staticmethod
@@ -73,7 +78,10 @@ class Events(Table):
         codes = (column.codes for column in self._coded)
         groups = Groups(self.time_ms, self.role, self.truth, self.prediction, *codes)
         return replace(
-            self[groups.first_rows], weight=groups.sum(self.weight), position=groups.max(self.position)
+            self[groups.first_rows],
+            weight=groups.sum(self.weight),
+            position=groups.max(self.position),
+            observations=None if self.observations is None else groups.sum(self.observations),
         )
 
     def having(self, role: int) -> "Events":

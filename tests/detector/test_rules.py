@@ -405,6 +405,12 @@ def test_a_page_on_early_misses_does_not_depend_on_batches():
     assert [each.is_ceiling for each in small if not each.is_dip] == [True]
 
 
+def test_a_sampling_weight_does_not_lengthen_a_run_without_a_class():
+    times = {"length_ms": 3_000 * DAY, "step_ms": 1_000 * DAY}
+    case = replace(CASES["reviews only, event_count"], a_day=10_000, share=0.1, **times)
+    assert not any(raised_in(case, seed) for seed in range(4))
+
+
 def resolutions(story):
     return [each.resolution for each in story.changes() if each.level == "page" and each.resolution]
 
