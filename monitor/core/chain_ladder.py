@@ -37,6 +37,7 @@ _FEW_LABELS = 5  # Of an outcome. They tell nothing of its delay.
 # and under so many times the class's own. Any more are taken for partial coverage.
 _FEW_UNLABELLED, _MOST_OVERDUE = 0.1, 3
 _FEW_CORRECTIONS = 0.02
+LONGEST_BATCH_S = 86_400  # Labels that come in batches are taken to come at least this often.
 _Z = 1.645  # For each bound of an exposure.
 _ODDS_PREDICTIONS = 200  # The odds at a moment are those of the span of a stream's latest so many.
 
@@ -255,6 +256,27 @@ class DelayFit:
         """Of `share_by` between these delays, wherever in their buckets the labels lie."""
         first, last = (self._edges_s[1:-1].searchsorted(each) for each in (shortest_s, longest_s))
         return np.array([self._cdf[: MISS + 1].take(edge, axis=2) for edge in (first, last + 1)])
+
+    @cached_property
+    def misses_a_batch(self) -> Floats:
+        """By class, the misses that are labelled from one batch of hits to the next. 0 if hits come steadily.
+
+        Batches show as young cohorts with far fewer hits than their age would give, or far more.
+        """
+        cohort = Groups(-self.cohorts.start_s)
+        start_s, kind, _, _, counts = self.cohorts
+        hits, predictions = (cohort.sum(counts * (kind == each)) for each in (HIT, PREDICTIONS))
+        ages_s = (self.fitted_s - each[cohort.first_rows] for each in (self._cohort_ends_s, start_s))
+        developed = (self._labels / self._reached[self._buckets]).sum(axis=2)
+        expected = (
+            self.share_bounds(*ages_s)[:, HIT, -1] * predictions * developed[HIT, -1] / predictions.sum()
+        )
+        # The square root of a count has a standard deviation of a half.
+        (least, most), so_far = np.sqrt(expected.cumsum(axis=1)), np.sqrt(hits.cumsum().clip(0))
+        if not ((so_far < least / 2 - 1) | (so_far > 1.25 * most + 2)).any():
+            return np.zeros(self.classes + 1)
+        misses: Floats = developed[MISS] / self._age_s * min(self.slowest_s[HIT, -1], LONGEST_BATCH_S)
+        return misses
 
     def lowest_odds(self, predictions: Cumulative, time_s: Ints, label: Ints, is_given: Bools) -> Floats:
         """How many times as complete the hits of a class are as its misses, at least, at each of these times.

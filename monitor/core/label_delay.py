@@ -42,6 +42,8 @@ _REFIT_S = 2**6, 2**15  # Between fits: a sixteenth of the history so far, withi
 _TIDY_S = 2**13  # Volumes are put in bins at fixed times too, unless that leaves too many rows waiting.
 _MOST_NEW_VOLUMES = 200_000
 _LEAST_ODDS = 1e-3  # Below this, nothing is known of a label's worth.
+# Between two batches of hits only misses come. Labels are scaled so that a healthy run counts as so many.
+_LONGEST_RUN = 2.5
 _AT_ONCE = 4_096  # Labels whose odds are worked out together, which bounds the memory.
 
 
@@ -211,6 +213,9 @@ class LabelDelays:
             odds[second < (self._first_hit_s or np.inf)] = 0
 
         weights, stands_for = np.ones(len(second)), fit.event_count
+        if fit.depends_on_outcome:
+            usual = fit.misses_a_batch[label]
+            weights /= np.maximum((usual + 3 * np.sqrt(usual)) / _LONGEST_RUN, 1)
         if stands_for is not None:
             weights /= stands_for[
                 prediction

@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.core.chain_ladder import DelayFit
+from monitor.core.chain_ladder import LONGEST_BATCH_S, DelayFit
 from monitor.core.columns import Floats, Ints
 from monitor.core.completeness import HIT, MISS, TREND_Z, Rate, Trend
 from monitor.core.scores import ratio
-
-_LONGEST_BATCH_S = 86_400
 
 
 class History(NamedTuple):
@@ -62,7 +60,7 @@ def trend_of(history: History, fit: DelayFit, start_s: Floats | float, end_s: fl
         (one - other) ** 2, np.fmax(labels, rate.mean[..., None] * exposure)
     )
 
-    longest_s = min(_LONGEST_BATCH_S, (now_s - history.start_s[0]) / 2)
+    longest_s = min(LONGEST_BATCH_S, (now_s - history.start_s[0]) / 2)
     back_s = fit.slowest_s[: MISS + 1].max(axis=0).clip(None, longest_s)
     due = share_by(end_s - back_s) - share_by(start_s - back_s)
     settled = with_variance(np.where(is_slow[HIT, :, None], due[HIT], due[MISS]), exposure)

@@ -11,6 +11,7 @@ from benchmarks.truth.cases import (
     COLD_START,
     DAY,
     DEFECTS,
+    GIVEN,
     HOUR,
     MINUTE,
     SHAPES,
@@ -168,6 +169,17 @@ def test_errors_that_come_before_any_hit_raise_no_alert_against_a_given_baseline
     labelling = partial(by_outcome, shape, 6 * HOUR, 10 * MINUTE)
     case = replace(COLD_START, labelling=labelling, a_day=300_000, share=0.3, length_ms=10 * HOUR)
     assert trial(case, 0)[1] == []
+
+
+@pytest.mark.parametrize("settings", [{}, GIVEN], ids=["learned", "given"])
+def test_misses_between_nightly_batches_of_hits_page_only_when_they_are_too_many(settings):
+    labelling = partial(by_outcome, batched, 12 * HOUR, 10 * MINUTE)
+    times = {"rollout_ms": 8 * DAY + 5 * HOUR, "length_ms": 13 * DAY, "step_ms": DAY}
+    case = replace(
+        COLD_START, labelling=labelling, settings=settings, new_recall=0.2, keeps_name=True, **times
+    )
+    pages_ms = [time_ms for time_ms, level in trial(case, 0)[1] if level == "page"]
+    assert min(pages_ms) > case.rollout_ms
 
 
 SLOW_MISSES = replace(
