@@ -16,8 +16,10 @@ DEFAULT_MODEL = "default"
 DEFAULT_VERSION = "unversioned"
 NO_SEGMENT = "__none__"
 MAX_EVENT_COUNT = 10**12
-OFFSET_BITS = 48  # A position is the number of a partition, above so many bits of offset.
+MAX_ID_LENGTH = 200  # An id that is kept to be shown is cut to this.
+OFFSET_BITS = 48  # A position has the offset in its low bits, and the partition's number above them.
 CONFIDENCE_BINS = 20
+_BIN_MIDDLES = np.append(np.arange(0.5, CONFIDENCE_BINS) / CONFIDENCE_BINS, np.nan)
 MAX_CLOCK_SKEW_MS = 5 * 60_000
 
 # In place of a truth, from feedback that only says whether the prediction was right.
@@ -25,7 +27,6 @@ CORRECT, INCORRECT = "\0correct", "\0incorrect"
 
 # One label, a set of labels (multi-label models), or nothing.
 LabelValue = str | tuple[str, ...] | None
-MAX_ID_LENGTH = 200  # Of one that is kept to be shown.
 
 
 class Kind(IntEnum):
@@ -57,15 +58,15 @@ class Batch(Table):
     model: Coded[str]
     version: Coded[str]
     truth: Coded[LabelValue]
-    prediction: Coded[LabelValue]
+    prediction: Coded[LabelValue]  # Before a join, None on either side is a half that is yet to come.
     weight: Ints  # The event's `event_count`.
     kind: Ints
     position: Ints  # Where the event is in its source: a file's row, or see `sources.places`.
     segments: dict[str, Coded[str]] = field(default_factory=dict)
-    id: NDArray[np.object_] | None = None  # Text. Under a join, a truth or prediction of None is yet to come.
+    id: NDArray[np.object_] | None = None  # Each is text, an `UnreadId` or None.
     confidence: Floats | None = None  # The model's own, in its prediction. NaN where it gave none.
     label_delay_ms: Ints | None = None  # From a prediction to its truth. The join fills it in.
-    observations: Ints | None = None  # If not `weight`. Under a join, one label is one observation.
+    observations: Ints | None = None  # How many independent labels a row stands for, if not `weight`.
 
     @staticmethod
     def of(
@@ -97,24 +98,15 @@ class Batch(Table):
         """
         coded: list[Coded[Any]] = [self.model, self.version, self.truth, self.prediction]
         coded = [column.compact() for column in (*coded, *self.segments.values())]
-        keys = [self.time_ms, self.kind, *(column.codes for column in coded)]
-        keys += [] if self.confidence is None else [confidence_bins(self.confidence)]
-        (time_ms, kind, *codes), weight = sum_by(keys, self.weight)
-        middles = np.append(np.arange(0.5, CONFIDENCE_BINS) / CONFIDENCE_BINS, np.nan)
-        confidence = None if self.confidence is None else middles[codes.pop()]
+        bins = np.zeros_like(self.kind) if self.confidence is None else confidence_bins(self.confidence)
+        keys = [self.time_ms, self.kind, *(column.codes for column in coded), bins]
+        (time_ms, kind, *codes, bins), weight = sum_by(keys, self.weight)
         model, version, truth, prediction, *values = map(Coded, codes, (column.values for column in coded))
         segments = dict(zip(self.segments, values, strict=True))
+        confidence = None if self.confidence is None else _BIN_MIDDLES[bins]
+        position = np.zeros_like(kind)
         return Batch(
-            time_ms,
-            model,
-            version,
-            truth,
-            prediction,
-            weight,
-            kind,
-            np.zeros_like(kind),
-            segments,
-            confidence=confidence,
+            time_ms, model, version, truth, prediction, weight, kind, position, segments, None, confidence
         )
 
 

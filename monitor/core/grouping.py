@@ -21,7 +21,7 @@ def sum_by(columns: Sequence[Ints], weights: Ints) -> tuple[list[Ints], Ints]:
     packing = _Packing(columns)
     lightest = int(weights.min())
     weight_bits = (int(weights.max()) - lightest).bit_length()
-    if lightest > 0 and 2**packing.bits <= 2 * len(weights):
+    if lightest > 0 and 2**packing.bits <= 2 * len(weights):  # Few keys, and no sum can be 0: a bincount.
         sums = totals(packing.keys(), weights, 2**packing.bits)
         keys = (sums != 0).nonzero()[0]
         sums = sums.take(keys)
@@ -72,6 +72,7 @@ class Groups:
         return len(self.starts)
 
     def sum(self, column: Ints) -> Ints:
+        """`reduceat` would take twice as long over many small groups."""
         sums = np.zeros(len(self), np.result_type(column, np.int64))
         np.add.at(sums, self._numbers, column)
         return sums
@@ -144,7 +145,7 @@ def _stable_order(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
 
 
 def _sort_together(packing: _Packing, values: Ints, lowest: int, value_bits: int) -> tuple[Ints, Ints]:
-    """The keys and values, sorted by key and then by value. The values ride in the low bits of the keys."""
+    """The keys and values, sorted by key and then by value. Each value is sorted in its key's low bits."""
     keys = packing.keys()
     keys <<= value_bits
     keys += values

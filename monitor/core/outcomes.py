@@ -27,8 +27,8 @@ class Outcomes(Table):
     prediction: Ints
     weight: Ints
     position: Ints
-    is_first_score: Bools  # Brings a truth, rather than taking one back: the row feeds the detector.
-    is_arrival: Bools  # Part of a prediction as it arrives: `prediction` feeds the shares.
+    is_first_score: Bools  # It has a truth and is no correction. Only these rows feed the detector.
+    is_arrival: Bools  # Its kind is `EVENT`, so its prediction counts towards the shares.
     is_event: Bools  # True on exactly one row of each event, for counting events rather than labels.
     label_delay_ms: Ints | None = None  # As in `Batch`.
     observations: Ints | None = None
@@ -37,5 +37,5 @@ class Outcomes(Table):
 
     @property
     def is_scored(self) -> Bools:
-        """The rows that the windows score: first scores and corrections."""
+        """The rows that the windows score: those with a truth, and corrections."""
         return self.is_first_score | ~self.is_arrival

@@ -183,7 +183,10 @@ class Windows(dict[str, Window]):
         return min(window.oldest_ms(now_ms) for window in self.values())
 
     def spans(self, time_ms: Ints, now_ms: int) -> tuple[Ints, list[int]]:
-        """The number of each row's span, and a time within each span."""
+        """The number of each row's span, and a time within each span.
+
+        Slots that have left their window do not count, nor do those ahead of the clock that hold no row.
+        """
         first_ms, last_ms = int(time_ms.min()), int(time_ms.max())
         ahead_ms = time_ms.compress(time_ms > now_ms) if last_ms > now_ms else None
         starts_ms: set[int] = set()
@@ -241,9 +244,11 @@ class Windows(dict[str, Window]):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Examples:
-    """Hits and misses by second. A `moment` is twice the second, plus 1 for hits."""
+    """Counts of hits and of misses, by stream, class and second."""
 
-    table: Ints  # Four rows, in ascending order: stream, class, moment and count.
+    # Four rows: stream, class, moment and count, sorted by the first three. A moment is twice the second,
+    # plus 1 for hits, so that one column holds both.
+    table: Ints
 
     @staticmethod
     def of(stream: Ints, label: Ints, moment: Ints, counts: Ints) -> "Examples":

@@ -7,6 +7,7 @@ during a catch-up is here too. Its figures are of the labels as they came, with 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress, islice
 from math import isnan
 from typing import Any, NamedTuple
 
@@ -28,10 +29,10 @@ LATEST_MISSES = 10  # Of each class.
 INCIDENT_MISSES = 20  # The first of each incident.
 
 _MOST_SEGMENTS = 3  # A fall that takes more values than this to explain is not concentrated.
-_CONCENTRATED = 0.7  # Of the misses beyond the baseline.
-_MOST_PARTS, _MOST_ROWS = 16, 20_000  # Of the outcomes that are kept whole, once the detector is done.
+_CONCENTRATED = 0.7  # The share of the misses beyond the baseline that those values must hold.
+_MOST_PARTS, _MOST_ROWS = 16, 20_000  # Past either, outcomes that the detector is done with are cut down.
 
-_Key = tuple[AlertKey, str, int]  # With the rule, and when it fired.
+_Key = tuple[AlertKey, str, int]  # An alert's key, its rule, and when it fired.
 
 
 class MissedEvent(NamedTuple):
@@ -48,8 +49,8 @@ class Concentration(NamedTuple):
 
     segment_by: str | None
     values: tuple[str, ...] = ()
-    recall: float | None = None  # In those values together,
-    recall_elsewhere: float | None = None  # and in the rest.
+    recall: float | None = None  # In those values together.
+    recall_elsewhere: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Incident:
     alert: Alert  # As it fired, with its resolution once it has one.
     hits: int
     examples: int
-    lowest_recall: float | None  # Of recall since the start, at any time after the alert fired.
+    lowest_recall: float | None  # The lowest that `hits / examples` has been since the alert fired.
     missed_as: dict[str, int] = field(default_factory=dict)
     misses: tuple[MissedEvent, ...] = ()
     segments: dict[str, dict[str, tuple[int, int]]] = field(default_factory=dict)  # Hits and examples.
@@ -84,8 +85,8 @@ class IncidentLog:
         # and before those each class's last few.
         self._whole: list[Outcomes] = []
         self._earlier: list[Outcomes] = []
-        self._earlier_a_class = min(max(_MOST_ROWS // len(labels), 10), 100)
-        self._uncounted: list[Outcomes] = []  # By the incidents that are firing.
+        self._kept_per_class = min(max(_MOST_ROWS // len(labels), 10), 100)
+        self._uncounted: list[Outcomes] = []  # Those that the firing incidents have yet to count.
         self._latest_misses: dict[str, tuple[MissedEvent, ...]] = {}
         self._newer_misses: list[Outcomes] = []  # They stay in columns until they are asked for.
 
@@ -108,8 +109,8 @@ class IncidentLog:
         for parts in self._whole, self._uncounted, self._newer_misses:
             parts.append(outcomes)
 
-    def record(self, changes: Iterable[Alert], now_ms: int, undecided_rows: int) -> None:
-        """`changes` are the detector's. It has yet to decide on so many of the latest rows."""
+    def record(self, changes: Iterable[Alert], now_ms: int, pending_rows: int) -> None:
+        """`changes` are the detector's, and `pending_rows` is how many of the latest rows it still holds."""
         known = set(self._firing)
         for alert in changes:
             if not alert.is_dip:
@@ -121,7 +122,7 @@ class IncidentLog:
         self._count(self._firing - known, [*self._earlier, *self._whole])
         self._firing = {key for key in self._firing if self._incidents[key].alert.is_firing}
         self._uncounted = []
-        self._trim(undecided_rows)
+        self._trim(pending_rows)
         if now_ms >= self._expires_ms or len(self._incidents) > MAX_INCIDENTS:
             self._expire(now_ms)
 
@@ -165,11 +166,12 @@ class IncidentLog:
         rows = Outcomes.concatenate(
             [part[self._is_example(part) & np.isin(part.truth, wanted)] for part in parts]
         )
-        by_label = {label: rows[chosen] for label, chosen in Coded.of_integers(rows.truth).groups()}
+        rows_of = dict(Coded.of_integers(rows.truth).groups())
+        by_label = dict(zip(rows_of, rows.split(list(rows_of.values())), strict=True))
         for key, label in labels.items():
             incident = self._incidents[key]
             if label in by_label and len(own := self._within(incident.alert, by_label[label])):
-                self._set(key, self._with(incident, own))
+                self._set(key, self._extended(incident, own))
 
     def _within(self, alert: Alert, examples: Outcomes) -> Outcomes:
         """Those of its class's examples that an alert is about, in order of time."""
@@ -187,24 +189,22 @@ class IncidentLog:
         rows = is_within.nonzero()[0]
         return examples[rows[time_ms[rows].argsort(kind="stable")]]
 
-    def _with(self, incident: Incident, rows: Outcomes) -> Incident:
+    def _extended(self, incident: Incident, rows: Outcomes) -> Incident:
         alert, is_hit = incident.alert, rows.truth == rows.prediction
         weight_of_hits = rows.weight * is_hit
         is_later = rows.time_ms // 1000 > alert.fired_ms // 1000  # The alert's figures hold the rest.
         hits = np.append(incident.hits, weight_of_hits[is_later]).cumsum()
         examples = np.append(incident.examples, rows.weight[is_later]).cumsum()
 
-        misses = rows[~is_hit]
+        misses = (~is_hit).nonzero()[0]
         missed_as = Counter(incident.missed_as)
-        for name, count in _totals(
-            Coded.of_integers(misses.prediction).map(self._labels.name), misses.weight
-        ):
-            missed_as[name] += count
+        predicted = Coded.of_integers(rows.prediction[misses]).map(self._labels.name)
+        missed_as.update(dict(_totals(predicted, rows.weight[misses])))
         first_misses = incident.misses
         if room := INCIDENT_MISSES - len(first_misses):
-            if misses.id is not None and (has_id := misses.id.astype(np.bool_)).any():
-                misses = misses[has_id]  # In a flood of misses, only some have one.
-            first_misses += tuple(self._as_events(misses[:room]))
+            # In a flood of misses, only some have an id. Those are chosen.
+            with_id = list(islice(compress(misses, () if rows.id is None else rows.id[misses]), room))
+            first_misses += tuple(self._as_events(rows[np.array(with_id) if with_id else misses[:room]]))
 
         segments = {name: dict(counts) for name, counts in incident.segments.items()}
         for name, column in () if alert.key.segment_by else rows.segments.items():
@@ -236,9 +236,9 @@ class IncidentLog:
             blank if misses.id is None else map(_shown_id, misses.id),
         )
 
-    def _trim(self, undecided_rows: int) -> None:
+    def _trim(self, pending_rows: int) -> None:
         """Cuts the outcomes that the detector is done with down to each class's last few examples."""
-        decided_rows = sum(map(len, self._whole)) - undecided_rows
+        decided_rows = sum(map(len, self._whole)) - pending_rows
         if decided_rows <= _MOST_ROWS and len(self._whole) <= _MOST_PARTS:
             return
         self._newer_misses = _last_of_each_class(self._newer_misses, self._is_miss, LATEST_MISSES)
@@ -247,7 +247,7 @@ class IncidentLog:
             decided.append(self._whole.pop(0))
         if decided:
             parts = [*self._earlier, *decided]
-            self._earlier = _last_of_each_class(parts, self._is_example, self._earlier_a_class)
+            self._earlier = _last_of_each_class(parts, self._is_example, self._kept_per_class)
 
     def _expire(self, now_ms: int) -> None:
         self._expires_ms = now_ms + 3_600_000
@@ -280,20 +280,17 @@ def concentration(
         values = sorted(counts, key=lambda value: counts[value][0] - baseline * counts[value][1])
         hits, examples = np.array([counts[value] for value in values], np.float64).T
         excess = (baseline * examples - hits).clip(0).cumsum()
-        few = int(excess.searchsorted(_CONCENTRATED * excess[-1])) + 1
-        cut = min(few, _MOST_SEGMENTS, len(values) - 1)
-        if not cut:
+        needed = int(excess.searchsorted(_CONCENTRATED * excess[-1])) + 1
+        worst = min(needed, _MOST_SEGMENTS, len(values) - 1)
+        if not worst:
             continue  # One value tells nothing.
-        sides = (np.array([each[:cut].sum(), each[cut:].sum()]) for each in (hits, examples))
-        side_hits, side_examples = sides
-        (inside, outside), (lower, upper) = (
-            side_hits / side_examples,
-            wilson_interval(side_hits, side_examples),
-        )
-        has_rest_fallen = baseline - outside >= (baseline - inside) / 2
+        # From here on, entry 0 is the worst values together, and entry 1 is the rest.
+        hits, examples = np.add.reduceat([hits, examples], [0, worst], axis=1)
+        recall, (lower, upper) = hits / examples, wilson_interval(hits, examples)
+        has_rest_fallen = baseline - recall[1] >= (baseline - recall[0]) / 2
         is_general &= bool(has_rest_fallen and upper[1] < baseline)
-        if few == cut and upper[0] < lower[1] and not has_rest_fallen:
-            found.append(Concentration(name, tuple(values[:cut]), float(inside), float(outside)))
+        if needed == worst and upper[0] < lower[1] and not has_rest_fallen:
+            found.append(Concentration(name, tuple(values[:worst]), *recall.tolist()))
     if found:
         return min(found, key=lambda each: (each.recall or 0) - (each.recall_elsewhere or 0))
     return Concentration(None) if is_general and any(len(each) > 1 for each in segments.values()) else None

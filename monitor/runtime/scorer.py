@@ -80,6 +80,7 @@ def _characters(value: LabelValue) -> int:
 
 
 def _pieces(batch: Batch) -> Iterator[Batch]:
+    """Of about `MAX_BATCH_SIZE` each. Only label sets grow when they are scored, so only they need this."""
     sizes = size_of(batch)
     if sizes.sum() <= 2 * MAX_BATCH_SIZE:  # A batch that is only a little over is not worth cutting.
         yield batch
