@@ -174,7 +174,7 @@ class CellRows(NamedTuple):
         return CellRows(*(column.take(rows) for column in self))
 
     def cells(self) -> Cells:
-        _, keys, counts = self.cells_by(np.zeros(len(self.weight), np.int64))
+        _, keys, counts = self.cells_by(np.zeros(len(self.weight), np.uint8))
         return Cells(np.array([keys, counts])).where(counts != 0)
 
     def cells_by(self, group: Ints) -> tuple[Ints, Ints, Ints]:
@@ -198,12 +198,19 @@ class _DenseIndices:
     """
 
     def __init__(self, *columns: Ints) -> None:
-        in_range = ((column + _RESERVED) & (SET_SHAPE - 1) for column in columns)
-        self._width = 1 + max(int(each.max(initial=_RESERVED)) for each in in_range)
+        self._width = _RESERVED + 1
+        for column in columns:
+            within_range = column + _RESERVED
+            within_range &= SET_SHAPE - 1
+            self._width = max(self._width, int(within_range.max(initial=0)) + 1)
         self._gap = SET_SHAPE - self._width
 
     def dense(self, indices: Index) -> Index:
-        return indices - ((indices + _RESERVED) >> (_INDEX_BITS - 1)) * self._gap
+        dense = indices + _RESERVED  # The rest is in place, as a fresh array costs more than the arithmetic.
+        dense >>= _INDEX_BITS - 1
+        dense *= -self._gap
+        dense += indices
+        return dense
 
     def sparse(self, dense: Ints) -> Ints:
         return dense + (dense + _RESERVED) // self._width * self._gap

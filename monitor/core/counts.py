@@ -158,5 +158,5 @@ def _is_set_shape(indices: Ints) -> Bools:
 
 
 def count_outcomes(outcomes: Outcomes, labels: Sequence[str], multi_label: bool = False) -> Counts:
-    rows = CellRows.of(outcomes, stream=np.zeros(len(outcomes.weight), np.int64))
+    rows = CellRows.of(outcomes, stream=np.zeros(len(outcomes), np.uint8))
     return Counts(tuple(labels), rows.cells().positive(), multi_label)
