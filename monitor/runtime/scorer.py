@@ -55,8 +55,8 @@ class Scorer:
 
     def finish(self, watermark_ms: int) -> list[Alert]:
         """At the end of finished files."""
-        while self.join and self.join.expire(watermark_ms, partial(self._count, now_ms=watermark_ms)):
-            pass  # Each call does a bounded amount of work.
+        if self.join:
+            self.join.finish(watermark_ms, partial(self._count, now_ms=watermark_ms))
         return self._engine.finish()
 
     def snapshot(self, now_ms: int, health: Health | None = None) -> Snapshot:

@@ -69,6 +69,16 @@ def test_truths_in_rows_of_their_own_are_joined(command, write, write_upgrade):
     assert [each["class"] for each in drops(command("replay", name, "--config", config, "--json"))] == ["C"]
 
 
+def test_rows_without_times_are_joined_however_far_apart(command, write, write_upgrade):
+    events = list(map(json.loads, Path(write_upgrade(6_000, 3_000)).read_text().splitlines()))
+    halves = [
+        {"id": row, side: event[side]} for side in ("prediction", "truth") for row, event in enumerate(events)
+    ]
+    config = write("{join: {horizon: 1h}, models: {docs: {labels: [A, B, C]}}}", "config.yaml")
+    name = write("\n".join(map(json.dumps, halves)), "halves.jsonl")
+    assert [each["class"] for each in drops(command("replay", name, "--config", config, "--json"))] == ["C"]
+
+
 def test_a_time_that_could_be_read_two_ways_is_not_guessed(command, write):
     done = command("replay", write("timestamp,truth,prediction\n01/02/2024,a,a\n02/02/2024,b,a\n"))
     assert done.status == 2

@@ -101,6 +101,8 @@ class Replay:
                 from monitor.runtime.files.joining import TemporaryJoin  # Seldom needed, and slow to import.
 
                 join = TemporaryJoin(horizon_s, stack, models)
+                if not self.is_timed:
+                    join.lift_horizon()
             engine = Engine(models, windows_s, self._validation, horizon_s)
             yield Scorer(engine, self.history.counts.copy(), join)
 

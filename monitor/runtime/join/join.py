@@ -124,12 +124,23 @@ class Join:
             if not (is_unfinished and self._has_defaults):
                 return is_unfinished
 
+    def finish(self, watermark_ms: int, count_pairs: Callable[[Batch], object]) -> None:
+        """At the end of finished files. If those have no times, each `default_truth` is due only now."""
+        if self._has_defaults and not self._has_horizon:
+            watermark_ms = 2 * _NO_HORIZON_MS  # Late enough for every entry.
+        while self.expire(watermark_ms, count_pairs):
+            pass  # Each call does a bounded amount of work.
+
     def lift_horizon(self) -> None:
         """For files without times, where the distance between two halves is only one of lines."""
         self._horizon_ms = _NO_HORIZON_MS
 
     def health(self) -> JoinHealth:
         return self._counters.health()
+
+    @property
+    def _has_horizon(self) -> bool:
+        return self._horizon_ms != _NO_HORIZON_MS
 
     def _keep(self, changes: Changes, stored: Entries, addresses: Ints) -> None:
         with self._access("save"):
@@ -153,9 +164,11 @@ class Join:
         defaults = expired.prediction.map(default_of)
         gets_one = defaults.lookup(bool, np.bool_) & ~expired.has_truth
         if gets_one.any():
-            pairs = replace(expired, time_ms=expired.time_ms + self._horizon_ms, truth=defaults)[gets_one]
+            waited_ms = self._horizon_ms if self._has_horizon else 0
+            pairs = replace(expired, time_ms=expired.time_ms + waited_ms, truth=defaults)[gets_one]
             segment_fields = {name for settings in models.values() for name in settings.segments}
-            count_pairs(pairs.as_events(np.full(len(pairs), Kind.PAIR.value), pairs.position, segment_fields))
+            events = pairs.as_events(np.full(len(pairs), Kind.PAIR.value), pairs.position, segment_fields)
+            count_pairs(events if self._has_horizon else replace(events, label_delay_ms=None))
         return expired[~gets_one]
 
     def _events(self, batch: Batch, changes: Changes, stored: int) -> Batch:
@@ -164,7 +177,7 @@ class Join:
         rows = changes.causes[order] - stored
         events = changes.events[order].as_events(changes.kinds[order], batch.position[rows], batch.segments)
         events = replace(events, id=None if batch.id is None else batch.id[rows])
-        if self._horizon_ms == _NO_HORIZON_MS:
+        if not self._has_horizon:
             events = replace(events, label_delay_ms=None)
         if self._models is None or ANY_MODEL in self._models:
             return events

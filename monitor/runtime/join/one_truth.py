@@ -1,7 +1,8 @@
 """The rules of `pairing` for the ids that have at most one truth, and all their times within one horizon.
 
 For those the rules come to this: each model and version's first prediction makes a pair with the truth, as
-soon as both have come. That needs no loop over messages.
+soon as both have come. That needs no loop over messages. The rules themselves do need one: whether a truth
+counts depends on which of the id's earlier truths did. A property test holds this file to them.
 """
 
 from dataclasses import replace

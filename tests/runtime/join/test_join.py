@@ -190,3 +190,15 @@ def test_lines_are_no_measure_of_label_delay():
         join.lift_horizon()
         ((batch, _),) = join.match(batch_of([*predictions([1]), *truths([1], 900)]))
     assert (len(batch), batch.label_delay_ms) == (2, None)
+
+
+def test_without_a_horizon_the_default_truth_comes_at_the_end_with_no_label_delay():
+    with Store(None) as store:
+        join, batches = Join(store, 60, {"*": ModelSettings(labels=["A"], default_truth="A")}), []
+        join.lift_horizon()
+        match(join, *predictions([1], 5))
+        join.expire(900_000, batches.append)
+        assert batches == []
+        join.finish(900_000, batches.append)
+    (batch,) = batches
+    assert (batch.time_ms.tolist(), batch.truth.to_list(), batch.label_delay_ms) == ([5_000], ["A"], None)

@@ -131,6 +131,15 @@ def test_files_without_times_have_no_horizon(stamp, start_monitor, configure, tm
     assert confusion(monitor) == {"B>A": 100}
 
 
+def test_files_without_times_give_the_default_truth_at_their_end(start_monitor, configure, tmp_path):
+    served = [{"id": number, "prediction": "A"} for number in range(3)]
+    append(tmp_path / "events.jsonl", [*served, {"id": 1, "truth": "B"}])
+    models = {"docs": {"labels": ["A", "B"], "default_truth": "A"}}
+    monitor = start_monitor(*configure({"file": {"path": "events.jsonl"}}, models=models, join=JOIN))
+    wait_until(lambda: confusion(monitor) == {"A>A": 2, "B>A": 1})
+    assert monitor.value("recall_monitor_join_pending") == 0
+
+
 def test_a_list_as_the_truth_of_a_single_label_model_is_undeclared(start_monitor, configure, tmp_path):
     """A truth alone names no model, so this cannot be known when it is read."""
     append(tmp_path / "events.jsonl", [{"id": 1, "truth": ["A", "B"]}, {"id": 1, "prediction": "A"}])
