@@ -46,7 +46,7 @@ class _Progress:
 class Watermark:
     def __init__(self, *, live: bool) -> None:
         self._live = live
-        self._positions: dict[Partition, _Progress] = {}
+        self._progress: dict[Partition, _Progress] = {}
         self._status = SourceStatus()
         self._newest_ms = self._now_ms = self._last_read_ms = _BEGINNING_MS
         self._down_ms: int | None = None
@@ -65,9 +65,9 @@ class Watermark:
         if self._live and now_ms < self._now_ms:  # The clock was ahead, and has been corrected.
             self._newest_ms = min(self._newest_ms, now_ms)
             self._last_read_ms = min(self._last_read_ms, now_ms)
-            for position in self._positions.values():
-                position.reached_ms, position.moved_ms = min(position.reached_ms, now_ms), None
-                position.flushed_ms = _BEGINNING_MS
+            for progress in self._progress.values():
+                progress.reached_ms, progress.moved_ms = min(progress.reached_ms, now_ms), None
+                progress.flushed_ms = _BEGINNING_MS
         self._now_ms = now_ms
 
     def note_outage(self, began_ms: int) -> None:
@@ -82,14 +82,14 @@ class Watermark:
         lasts = np.append(starts[1:], len(batch)) - 1
         runs = zip(partitions, starts.tolist(), lasts.tolist(), newest_ms, strict=True)
         for partition, first, last, time_ms in runs:
-            position = self._position(partition)
+            progress = self._progress_of(partition)
             if partition in status.partitions and status.partitions[partition].caught_up:
-                position.reached_ms, position.latest_ms = time_ms, []
+                progress.reached_ms, progress.latest_ms = time_ms, []
             else:  # The median, so that one event stamped today does not make a backlog count as read.
                 times_ms = batch.time_ms[first : last + 1][-_LATEST_TIMES:].tolist()
-                position.latest_ms = (position.latest_ms + times_ms)[-_LATEST_TIMES:]
-                position.reached_ms = median_low(position.latest_ms)
-            position.has_events = True
+                progress.latest_ms = (progress.latest_ms + times_ms)[-_LATEST_TIMES:]
+                progress.reached_ms = median_low(progress.latest_ms)
+            progress.has_events = True
         if len(status.partitions) > 1:
             self._skew.add(batch, partitions, starts, self._idle.difference(partitions))
 
@@ -101,28 +101,28 @@ class Watermark:
         self._status, self._incomplete, self._idle, self.stalled = status, set(), set(), set()
         present_ms = self._present_ms()
         for partition, each in status.partitions.items():
-            position = self._position(partition)
-            if each.is_complete or has_recovered or partition in moved or position.moved_ms is None:
-                position.moved_ms = self._now_ms
-            position.cut_off_ms = (
-                position.cut_off_ms or self._down_ms or (self._now_ms if each.held_up else None)
+            progress = self._progress_of(partition)
+            if each.is_complete or has_recovered or partition in moved or progress.moved_ms is None:
+                progress.moved_ms = self._now_ms
+            progress.cut_off_ms = (
+                progress.cut_off_ms or self._down_ms or (self._now_ms if each.held_up else None)
             )
-            if position.cut_off_ms and status.up and not each.held_up:
-                flushed_ms = self._now_ms + min(self._now_ms - position.cut_off_ms, _LONGEST_FLUSH_MS)
-                position.cut_off_ms, position.flushed_ms = None, max(position.flushed_ms, flushed_ms)
-            if not each.is_complete or self._now_ms < position.flushed_ms:
+            if progress.cut_off_ms and status.up and not each.held_up:
+                flushed_ms = self._now_ms + min(self._now_ms - progress.cut_off_ms, _LONGEST_FLUSH_MS)
+                progress.cut_off_ms, progress.flushed_ms = None, max(progress.flushed_ms, flushed_ms)
+            if not each.is_complete or self._now_ms < progress.flushed_ms:
                 self._incomplete.add(partition)
-                if self._now_ms - position.moved_ms >= _IDLE_AFTER_MS:
+                if self._now_ms - progress.moved_ms >= _IDLE_AFTER_MS:
                     self._idle.add(partition)
-                if self._now_ms - position.moved_ms >= STALLED_AFTER_MS:
+                if self._now_ms - progress.moved_ms >= STALLED_AFTER_MS:
                     self.stalled.add(partition)
             elif status.up and self._live:
-                position.reached_ms = present_ms
+                progress.reached_ms = present_ms
         if status.up and status.partitions:
             self._down_ms = None
-        if status.caught_up and len(self._positions) > len(status.partitions):  # Files that are done with.
-            self._positions = {partition: self._positions[partition] for partition in status.partitions}
-        flowing = (self._positions[each].has_events for each in status.partitions if each not in self.stalled)
+        if status.caught_up and len(self._progress) > len(status.partitions):  # Files that are done with.
+            self._progress = {partition: self._progress[partition] for partition in status.partitions}
+        flowing = (self._progress[each].has_events for each in status.partitions if each not in self.stalled)
         self.holding_alerts = self.stalled & self._skew.skewed if any(flowing) else self.stalled
 
     def for_detector_ms(self) -> int:
@@ -141,13 +141,13 @@ class Watermark:
     def behind_ms(self, *, awaited_only: bool = False) -> int:
         """How far the slowest partition trails the clock. One of which nothing is read yet does not count."""
         partitions = self._awaited if awaited_only else self._incomplete
-        known = [each for each in partitions if self._positions[each].reached_ms != _BEGINNING_MS]
+        known = [each for each in partitions if self._progress[each].reached_ms != _BEGINNING_MS]
         return max(0, self.clock_ms - self._earliest_ms(known, self._status.upstream_ms or self.clock_ms))
 
     def far_ahead(self) -> set[Partition]:
         """Of the partitions with a backlog, those in the later half of their spread in time."""
         times_ms = {
-            partition: self._positions[partition].reached_ms
+            partition: self._progress[partition].reached_ms
             for partition in self._incomplete - self.stalled
             if not self._status.partitions[partition].caught_up
         }
@@ -156,15 +156,15 @@ class Watermark:
 
     def dump(self) -> dict[str, Any]:
         partitions = [
-            [*partition, position.reached_ms, partition in self._skew.skewed]
-            for partition, position in self._positions.items()
+            [*partition, progress.reached_ms, partition in self._skew.skewed]
+            for partition, progress in self._progress.items()
         ]
         return {"newest_ms": self._newest_ms, "partitions": partitions}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self._newest_ms = saved["newest_ms"]
         for topic, number, reached_ms, is_skewed in saved["partitions"]:
-            self._position((topic, number)).reached_ms = reached_ms
+            self._progress_of((topic, number)).reached_ms = reached_ms
             if is_skewed:
                 self._skew.skewed.add((topic, number))
 
@@ -172,11 +172,11 @@ class Watermark:
     def _awaited(self) -> set[Partition]:
         return self._incomplete - self.stalled | self.holding_alerts
 
-    def _position(self, partition: Partition) -> _Progress:
-        return self._positions.get(partition) or self._positions.setdefault(partition, _Progress())
+    def _progress_of(self, partition: Partition) -> _Progress:
+        return self._progress.get(partition) or self._progress.setdefault(partition, _Progress())
 
     def _earliest_ms(self, partitions: Iterable[Partition], limit_ms: int) -> int:
-        return min([limit_ms, *(self._positions[partition].reached_ms for partition in partitions)])
+        return min([limit_ms, *(self._progress[partition].reached_ms for partition in partitions)])
 
     def _present_ms(self) -> int:
         """The time that a partition has reached once it is read to its end."""
