@@ -156,9 +156,8 @@ class Decoder:
         types = field_types(self._config, fields, has_record_times=messages.has_record_times)
         key = tuple(types.items())  # Not the topic, since a folder brings new files for ever.
         if key not in self._parsers:
-            self._parsers[key] = MessageParser(
-                types, unique=[path for path in types if types[path].is_unique]
-            )
+            unique = [path for path, kind in key if kind.is_unique]
+            self._parsers[key] = MessageParser(types, unique)
         rows = RawEvents(messages, self._parsers[key])
         if fields.each:
             rows.expand(fields.each, types)
@@ -174,9 +173,8 @@ class Decoder:
             if isinstance(name, Fault) or self._entry_of(name) in self._readers:
                 return name
             if name == DEFAULT_MODEL:
-                return Fault(
-                    Reason.UNKNOWN_MODEL, f'it has no "{path}" to choose among the configured models'
-                )
+                detail = f'it has no "{path}" to choose among the configured models'
+                return Fault(Reason.UNKNOWN_MODEL, detail)
             hint = len(column.values) <= _MOST_HINTS and did_you_mean(name, self._readers)
             fix = hint or f"; add it to `models`, or leave it out with {self._names.only}"
             return Fault(Reason.UNKNOWN_MODEL, f'model "{name[:100]}" is not configured{fix}')
@@ -204,18 +202,21 @@ class Decoder:
         """Each row's label or labels, read by its model's settings. Or None, `MISSING` or a `Fault`."""
         if field is None or not entry:
             return rows.columns[None]
-        parts, order = [], []
+        parts, done = [], 0
+        order = np.empty(len(entry), np.int64)  # Where each row is once the parts are put end to end.
         for name, group in entry.groups():
             reader = self._readers.get(name, self._plain_reader)
             if side == "truth" and name == ANY_MODEL and self._config.joins and len(self._readers) > 1:
                 reader = self._plain_reader  # The truth may be that of any model.
-            parts.append(
-                reader.read(side, field, [_selected(rows.columns[path], group) for path in paths_of(field)])
+            part = reader.read(
+                side, field, [_selected(rows.columns[path], group) for path in paths_of(field)]
             )
-            order.append(np.arange(len(entry))[group])
-        if len(parts) == 1:
-            return parts[0]
-        return Coded.concatenate(parts)[np.argsort(np.concatenate(order), kind="stable")]
+            if len(part) == len(entry):
+                return part
+            parts.append(part)
+            order[group] = np.arange(done, done + len(part))
+            done += len(part)
+        return Coded.concatenate(parts)[order]
 
     def _reject_unmapped(self, fields: Fields, truth: Column, prediction: Column, rows: RawEvents) -> None:
         """A renamed prediction field must not read as a collapse, nor as a quiet stream."""
