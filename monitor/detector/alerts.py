@@ -139,7 +139,7 @@ class Alert:
         )
         seen = f"fell to {self.observed:.2f} over {self.examples:,} examples"
         if self.is_ceiling:
-            seen = f"is at most {self.observed:.2f}, even if every prediction of it is right"
+            seen = f"is at most {self.observed:.2f}, even if all its unlabelled predictions are right"
         went_to = f"; the latest misses went to {misses}" if misses else ""
         return f"Recall of {subject} {seen}, against {reference}{went_to}. {_REASONS[self.rule]}"
 

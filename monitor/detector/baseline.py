@@ -94,10 +94,13 @@ class Baseline(Struct, array_like=True, gc=False):
     error_rate: float = 0.0  # Of the last few steps.
     heaviest_step: float = rules.HEAVIEST_FIRST_STEP
 
-    def add(self, steps: int, seconds: int, rates: float, hits: float, misses: float) -> float:
+    def add(
+        self, steps: int, seconds: int, rates: float, hits: float, misses: float, may_be_heavy: bool
+    ) -> float:
         """Gives the weight of each example (rule 19)."""
         examples, pending = hits + misses, self.pending
-        weight = self.heaviest_step / examples if examples > self.heaviest_step and steps == 1 else 1.0
+        is_heavy = examples > self.heaviest_step and steps == 1 and may_be_heavy
+        weight = self.heaviest_step / examples if is_heavy else 1.0
         if seconds > rules.PAUSE_S and steps == 1 and self.steps > rules.LONGEST_GAPS:  # Rule 20.
             seconds = min(seconds, max(rules.PAUSE_S, round(rules.LONGEST_GAPS * self.gap_s)))
         pending.steps += steps

@@ -1,8 +1,10 @@
 """The highest recall that a version can have, before its hits are labelled (rule 32).
 
-Each hit is a prediction of its class, so the hits are at most those predictions. Counted from a version's
-first prediction, that holds whatever the delays are. A prediction that is labelled wrong still counts, since
-a provisional label may yet be corrected to a hit.
+Each hit is a prediction of its class, so the hits are at most those predictions, less the false positives.
+Counted from a version's first prediction, that holds whatever the delays are.
+
+A false positive may be a provisional label, yet to be corrected to a hit. Where that happens, a class
+gets more labels than predictions. So they are subtracted only once a class has had hits without that excess.
 """
 
 from collections.abc import Iterator
@@ -15,6 +17,9 @@ from monitor.core.grouping import Groups, totals
 from monitor.detector import rules
 from monitor.detector.steps import NEVER, Events
 from monitor.detector.timeline import Ceiling, Mark, MarkKind
+
+_ENOUGH_HITS = 30
+_FEW_CORRECTED = 0.1  # The share of hits that may have been false positives at first.
 
 
 class _Increments(NamedTuple):
@@ -34,6 +39,9 @@ class _Increments(NamedTuple):
         return within
 
 
+_History = tuple[Ints, list[_Increments]]  # The counts before the events in hand, and what those add.
+
+
 class Ceilings:
     def __init__(self, classes: int) -> None:
         self._classes = classes
@@ -45,9 +53,17 @@ class Ceilings:
         """Gives a mark for each of the `early_misses` that the rule applies to."""
         tables = examples, predictions, early_misses
         groups = [dict(table.version.groups()) for table in tables]
+        of_model = sum(self._counts.values(), self._no_counts()), self._increments(examples, predictions)
         for version in sorted({*groups[0], *groups[1]}):
-            own = (table[rows.get(version, slice(0))] for table, rows in zip(tables, groups, strict=True))
-            yield from self._take(version, *own)
+            labels, made, early = (
+                table[rows.get(version, slice(0))] for table, rows in zip(tables, groups, strict=True)
+            )
+            before, increments = self._counts.get(version, self._no_counts()), self._increments(labels, made)
+            added = np.array([totals(each.label, each.amount, self._classes + 1) for each in increments])
+            self._counts[version] = before + added
+            self._last_s[version] = int(np.append(labels.second[-1:], made.second[-1:]).max())
+            if len(early):
+                yield from _marks(version, early, (before, increments), of_model)
 
     def forget(self, before_s: int) -> None:
         """Drops the versions that have had no event since then."""
@@ -63,36 +79,37 @@ class Ceilings:
             self._last_s[version], self._counts[version] = last_s, self._no_counts()
             self._counts[version][:, list(moved.values())] = counts[:, list(moved)]
 
-    def _take(self, version: str, examples: Events, predictions: Events, early: Events) -> Iterator[Mark]:
-        before = self._counts.get(version, self._no_counts())
-        increments = self._increments(examples, predictions)
-        added = np.array([totals(each.label, each.amount, self._classes + 1) for each in increments])
-        self._counts[version] = before + added
-        self._last_s[version] = int(np.append(examples.second[-1:], predictions.second[-1:]).max())
-        if not len(early):
-            return
-        moments = Groups(early.truth, early.second)
-        label, second = early.truth[moments.first_rows], early.second[moments.first_rows]
-        so_far = before[:, label] + [each.until(label, second) for each in increments]
-        hits, predicted, misses, seconds = so_far
-        rows = np.column_stack([second, moments.max(early.position), label, predicted, misses, seconds])
-        for at_s, position, *ceiling in rows[hits <= rules.EARLY_SHARE * predicted].tolist():
-            yield Mark(at_s, MarkKind.EARLY_MISS, version, position, Ceiling(*ceiling))
-
     def _increments(self, examples: Events, predictions: Events) -> list[_Increments]:
-        """Of the labelled hits, the predictions, the misses and the seconds with misses."""
+        """Of the predictions, the hits, the false positives, the misses and the seconds with misses."""
         is_hit = examples.truth == examples.prediction
-        misses = examples[~is_hit]
-        firsts = Groups(misses.truth, misses.second).first_rows
+        errors = examples[~is_hit]
+        firsts = Groups(errors.truth, errors.second).first_rows
+        predicted, mistaken_for = (each.prediction.clip(max=self._classes) for each in (predictions, errors))
         return [
+            _Increments(predicted, predictions.second, predictions.weight),
             _Increments(examples.truth, examples.second, examples.weight * is_hit),
-            _Increments(
-                predictions.prediction.clip(max=self._classes), predictions.second, predictions.weight
-            ),
-            _Increments(misses.truth, misses.second, misses.weight),
-            _Increments(misses.truth[firsts], misses.second[firsts], np.ones(len(firsts), np.int64)),
+            _Increments(mistaken_for, errors.second, errors.weight),
+            _Increments(errors.truth, errors.second, errors.weight),
+            _Increments(errors.truth[firsts], errors.second[firsts], np.ones(len(firsts), np.int64)),
         ]
 
     def _no_counts(self) -> Ints:
         """The last column is for predictions that are no class."""
-        return np.zeros((4, self._classes + 1), np.int64)
+        return np.zeros((5, self._classes + 1), np.int64)
+
+
+def _marks(version: str, early: Events, of_version: _History, of_model: _History) -> Iterator[Mark]:
+    moments = Groups(early.truth, early.second)
+    label, second = early.truth[moments.first_rows], early.second[moments.first_rows]
+
+    def so_far(before: Ints, increments: list[_Increments]) -> Ints:
+        counts: Ints = before[:, label] + np.array([each.until(label, second) for each in increments])
+        return counts
+
+    predicted, hits, false_positives, _, _ = so_far(*of_model)
+    are_final = (hits >= _ENOUGH_HITS) & (false_positives + (1 - _FEW_CORRECTED) * hits <= predicted)
+    predicted, hits, false_positives, misses, seconds = so_far(*of_version)
+    most_hits = (predicted - false_positives * are_final).clip(0)
+    rows = np.column_stack([second, moments.max(early.position), label, most_hits, misses, seconds])
+    for at_s, position, *ceiling in rows[hits <= rules.EARLY_SHARE * most_hits].tolist():
+        yield Mark(at_s, MarkKind.EARLY_MISS, version, position, Ceiling(*ceiling))

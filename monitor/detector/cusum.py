@@ -74,13 +74,13 @@ def add_step(
     second: int,
     hits: float,
     misses: float,
-    odds: float = 1.0,
+    odds: float | None = None,
     cap: float = rules.STEP_NATS,
 ) -> float:
     """Gives one step to each test, and returns their highest level."""
     top = 0.0
     for each in tests:
-        if odds == 1.0:
+        if odds is None:
             nats = hits * each.per_hit + misses * each.per_miss
         else:
             nats = each.nats_at_odds(hits, misses, odds)

@@ -124,13 +124,14 @@ class RecallTest(Struct, array_like=True, gc=False):
         else:
             self.retries.quiet_hits += hits
             self.retries.quiet_s += seconds
-        weight, today = baseline.add(steps, seconds, rates, hits, misses), self.lasting.today
+        weight = baseline.add(steps, seconds, rates, hits, misses, not odds)
+        today = self.lasting.today
         today.hits += weight * hits
         today.examples += weight * (hits + misses)
 
         # With all levels at zero, a step that does not raise the mildest fall's raises none, and is skipped.
         level, mildest = self.level, self.falls[-1]
-        if level > 0.0 or hits * mildest.per_hit + misses * mildest.per_miss > 0.0 or odds != 1.0:
+        if level > 0.0 or hits * mildest.per_hit + misses * mildest.per_miss > 0.0 or odds:
             self.level = add_step(self.falls, second, hits, misses, odds)
             if self.level > self.peak:
                 self.peak, self.peak_version = self.level, version
@@ -145,11 +146,11 @@ class RecallTest(Struct, array_like=True, gc=False):
         if counts and len(context.serving) > 1:
             self._compare_versions(second, counts, context)
 
-    def _judge_retries_or_page(self, level: float, odds: float, second: int, context: Context) -> bool:
+    def _judge_retries_or_page(self, level: float, odds: float | None, second: int, context: Context) -> bool:
         """True if it is either, and the evidence has been used up."""
         fall, pages = highest(self.falls + self.minimum), len(self.pages)
         others_s = partial(self._surplus_of_others_s, context)
-        may_be_retries = level >= self.chance_bar / 2 and odds == 1  # Rule 30.
+        may_be_retries = level >= self.chance_bar / 2 and not odds  # Rule 30.
         if may_be_retries and self.retries.begin(self.baseline.recent, fall, second, others_s):
             self._end_dip("recovered", second, context)
             self._begin_dip("retries", fall, second, context)

@@ -139,16 +139,16 @@ RISE = 1.15
 
 # 30. If a version's hits are labelled sooner than its misses, or later, each label is judged against the
 #     share of hits that a healthy version would show at that moment, at its lower confidence bound.
-#     Baselines learn from labels that are weighted to undo the difference. No misses are then taken for
-#     retries, since such labels do not come at the rate of the traffic.
+#     Baselines learn from labels that are weighted to undo the difference. Such labels do not come at the
+#     rate of the traffic, so rules 19 and 22 do not apply to them.
 
 # 31. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
 #     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
 UNSETTLED_MEMORY = 0.8
 
 # 32. Misses are *early* while a version's hits are under half as complete, and at most half of them can have
-#     been labelled. It then pages if they are too many even when each prediction of the class is taken for a
-#     hit. Misses of one second count as one. The count of misses starts again after a page or a retirement.
+#     been labelled. It then pages if they are too many even when each unlabelled prediction of the class is
+#     taken for a hit. Misses of one second count as one. They are counted anew after a page or a retirement.
 EARLY_SHARE = 0.5
 
 # The model as a whole: timeline.py and detector.py.

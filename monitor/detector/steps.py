@@ -215,7 +215,7 @@ class Step(NamedTuple):
     position: int
     version: str | None  # None if there are several.
     row: int  # In its `Steps`.
-    odds: float = 1.0  # Rule 30. `hits` and `misses` are weighted already.
+    odds: float | None  # Rule 30, if it applies. `hits` and `misses` are weighted already.
 
 
 _new_step = partial(tuple.__new__, Step)  # As `Step._make`, without a Python call.
@@ -262,11 +262,12 @@ class Steps:
         # The join takes back a label that it has replaced, by a negative weight.
         self._hits = groups.sum(weight * (events.truth == events.prediction)).clip(0)
         self._misses = groups.sum(weight * (events.truth != events.prediction)).clip(0)
-        self._odds = np.ones(len(first))
+        self._odds: NDArray[Any] = np.full(len(first), None)
         if weighed:  # A step whose examples differ in their odds goes by their weights alone.
             odds = weighed.odds[groups.order]
             least, most = (each.reduceat(odds, groups.starts) for each in (np.minimum, np.maximum))
-            self._odds = np.where((least == most) & (self._hits + self._misses > 0), least, 1.0)
+            applies = ((least != 1) | (most != 1)) & (self._hits + self._misses > 0)
+            self._odds[applies] = np.where(least == most, least, 1.0)[applies]
         self._position = groups.max(events.position)
         highest, lowest = groups.max(version.codes), -groups.max(-version.codes)
         self._sole_version = np.where(highest == lowest, highest, -1)

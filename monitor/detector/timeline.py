@@ -33,7 +33,7 @@ class Ceiling(NamedTuple):
     """Of one class of one version, as of the end of a second."""
 
     label: int
-    hits: int  # At most: the predictions of the class.
+    hits: int  # At most.
     misses: int
     seconds_with_misses: int
 

@@ -14,6 +14,7 @@ _CGROUP_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/
 _BASE_BYTES = 150 * 2**20
 _BYTES_PER_MODEL = 100_000
 _BYTES_PER_CLASS = 7_000  # In the whole model, and again in each segment value.
+_BYTES_PER_CLASS_AND_VERSION = 550  # The evidence on versions that serve together.
 _BYTES_PER_STREAM = 1_500
 
 
@@ -31,7 +32,8 @@ def check_memory(models: Mapping[str, ModelSettings]) -> None:
 
 def _bytes_of(settings: ModelSettings) -> int:
     scopes = 1 + len(settings.segments) * settings.max_segment_values
-    per_scope = _BYTES_PER_CLASS * len(settings.labels) + _BYTES_PER_STREAM * settings.max_versions
+    per_class = _BYTES_PER_CLASS + _BYTES_PER_CLASS_AND_VERSION * settings.max_versions
+    per_scope = per_class * len(settings.labels) + _BYTES_PER_STREAM * settings.max_versions
     return _BYTES_PER_MODEL + scopes * per_scope
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from inspect import getsource
 from math import inf
 
@@ -108,13 +109,13 @@ def a_spell_that_keeps_coming_back_stops_paging():
     return len(story.raised()) == 2
 
 
-@rule(10, "monitor.detector.cusum.add_step.__defaults__", (1.0, inf))
+@rule(10, "monitor.detector.cusum.add_step.__defaults__", (None, inf))
 def a_glitch_of_a_second_counts_once_even_in_the_first_seconds():
     story = Story().play(5, examples=10_000).collapse(1, examples=10_000).play(30, examples=10_000)
     return story.raised() == story.raised(**GIVEN) == []
 
 
-@rule(10, "monitor.detector.cusum.add_step.__defaults__", (1.0, inf))
+@rule(10, "monitor.detector.cusum.add_step.__defaults__", (None, inf))
 def retries_in_one_of_the_quarter_hourly_batches_count_once():
     story = Story().play(5, gap=15 * MINUTE, examples=9).collapse(1, examples=30, gap=15 * MINUTE)
     return story.play(9, gap=15 * MINUTE, examples=9).raised(**GIVEN) == []
@@ -352,18 +353,32 @@ def a_collapse_at_a_rollout_pages_before_any_hit_is_due():
     ] and 0 < changes[0].fired_ms - START - case.rollout_ms < 2_000 * HOUR
 
 
+def test_false_positives_do_not_hide_such_a_collapse(monkeypatch):
+    monkeypatch.setattr(cases, "FALSE_POSITIVES", 0.2)
+    case = replace(LATE_HITS, new_recall=0.05, length_ms=23_000 * HOUR)
+    assert 0 < min(raised_in(case), default=inf) - case.rollout_ms < 3_000 * HOUR
+
+
+def test_a_nightly_batch_of_hits_counts_in_full():
+    labelling = partial(cases.by_outcome, cases.batched, 12_000 * HOUR, 10_000 * MINUTE)
+    times = {"length_ms": 11_000 * DAY, "step_ms": 11_000 * DAY}
+    assert raised_in(replace(cases.COLD_START, labelling=labelling, **times)) == []
+
+
 def test_a_healthy_rollout_whose_hits_are_late_raises_nothing():
     assert raised_in(LATE_HITS) == []
 
 
-def test_provisional_labels_that_are_yet_to_be_corrected_to_hits_raise_nothing():
+@pytest.mark.parametrize("settings", [{}, {"baseline": {"fraud": 0.7}}], ids=["learned", "given"])
+def test_provisional_labels_that_are_yet_to_be_corrected_to_hits_raise_nothing(settings):
     def ok_at_first(_, events):
         rows, frauds = np.arange(len(events.truth)), np.flatnonzero(events.truth)
         delays_ms = np.where(events.prediction[frauds], 6_000 * HOUR, 10_000 * MINUTE)
         return [(rows, 0 * rows, np.full(len(rows), 1_000)), (frauds, events.truth[frauds], delays_ms)]
 
     times = {"rollout_ms": 40_000 * HOUR, "length_ms": 47_000 * HOUR, "step_ms": 47_000 * HOUR}
-    assert raised_in(replace(LATE_HITS, labelling=ok_at_first, recall=0.7, new_recall=0.7, **times)) == []
+    case = replace(LATE_HITS, labelling=ok_at_first, settings=settings, recall=0.7, new_recall=0.7, **times)
+    assert raised_in(case) == []
 
 
 def hits_are_sampled(random, events):
