@@ -218,6 +218,7 @@ class DelayFit:
         share = self._unlabelled_share(totals)
         lacks_errors = self._labels[MISS, -1].sum() < _FEW_LABELS and self._get_slower
         is_suspected = not self.depends_on_outcome and self._dependence_p_value < _SUSPICION_RISK
+        is_suspected &= self._age_s < 2 * self.slowest_s[:, -1].max()  # Later, the start makes no difference.
         is_open = self.may_be_overdue | self.may_be_overdue[HIT]
         if self.is_too_early or lacks_errors or is_suspected:
             is_open[:] = True
@@ -282,7 +283,7 @@ class DelayFit:
         """How many times as complete the hits of a class are as its misses, at least, at each of these times.
 
         Labels that are slower than any so far are missing from a learned recall too. So they matter only
-        where `is_given` says that the odds are for a given one.
+        where `is_given` says that the odds are for a given one, and only if the misses have none such.
         """
         so_far = np.interp(time_s, *predictions)
         first_s, last_s = np.interp([so_far - _ODDS_PREDICTIONS, so_far - 0.5], *predictions[::-1])
@@ -290,7 +291,8 @@ class DelayFit:
         start_s = time_s - np.maximum(last_s - first_s, (time_s - last_s) / 4).clip(_PROMPT_S)
         due = predictions.due_between(start_s[:, None, None], time_s[:, None, None])(self._delays_s)
         low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))
-        odds: Floats = low[HIT] / high[MISS].clip(1e-9) / (1 + np.where(is_given, self._tail[HIT, label], 0))
+        tail = np.where(is_given & np.isfinite(self._tail[MISS, label]), self._tail[HIT, label], 0)
+        odds: Floats = low[HIT] / high[MISS].clip(1e-9) / (1 + tail)
         return odds
 
     @cached_property

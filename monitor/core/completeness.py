@@ -71,7 +71,7 @@ class Pending(NamedTuple):
     """Labels that have not come yet, while it is not known whether they are like those that have."""
 
     share: Floats  # Of the predictions of each class.
-    is_open: Bools  # By outcome and class: they may well be of it.
+    is_open: Bools  # By outcome and class: they may be mostly of that outcome.
     is_biased: bool  # They are known not to be like the others.
 
 
@@ -184,13 +184,9 @@ class ReweightedCounts:
                 self._weights_at(np.where(is_hit, low, high)),
             )
         )
-        self._is_replaced = np.zeros((2, classes + 1), np.bool_)
-        if (
-            (trend := completeness.trend)
-            and completeness.is_one_of_several
-            and groups is None
-            and not completeness.sampled
-        ):
+        self._is_replaced = np.zeros((2, classes + 1), np.bool_)  # By hit or miss, and class.
+        may_be_retired = completeness.is_one_of_several and groups is None and not completeness.sampled
+        if (trend := completeness.trend) and may_be_retired:
             low, high = self._use_earlier_labels(trend, low, high)
         self._exposure_ratio = np.maximum(high[HIT] / low, high / low[HIT])  # At most, either way round.
         self.tp, self.fn, self.fp = (each.total for each in self._middle)
@@ -259,17 +255,15 @@ class ReweightedCounts:
             missing = np.maximum(to_come, self._missing)
             interval = np.where(is_open, bounds(missing), interval)
             is_early |= is_open & is_left_open(missing) & pending.is_biased
-        reach = np.zeros_like(interval)
         if trend := self._completeness.trend:
-            for totals, is_significant in self._alternatives(trend):
-                shift = np.nan_to_num(
-                    ratio(totals[HIT], totals[HIT] + totals[error]) - ratio(hits, hits + errors)
-                )
-                reach = np.array([np.minimum(reach[0], shift), np.maximum(reach[1], shift)])
-                is_early |= is_significant & (np.abs(shift) > _MOST_BIAS)
+            totals, is_significant = map(np.array, zip(*self._alternatives(trend), strict=True))
+            scores = ratio(totals[:, HIT], totals[:, HIT] + totals[:, error])
+            shifts = np.nan_to_num(scores - ratio(hits, hits + errors))
+            interval += [shifts.min(axis=0, initial=0), shifts.max(axis=0, initial=0)]
+            is_early |= (is_significant & (np.abs(shifts) > _MOST_BIAS)).any(axis=0)
         if self._completeness.awaits_default:
             lacks_labels, is_early = np.zeros_like(is_early), is_early | lacks_labels
-        lower, upper = np.where(hits + errors > 0, (interval + reach).clip(0, 1), np.nan)
+        lower, upper = np.where(hits + errors > 0, interval.clip(0, 1), np.nan)
         return ScoreInterval(lower, upper, lacks_labels, is_early & ~lacks_labels)
 
     def _alternatives(self, trend: Trend) -> Iterator[tuple[Floats, Bools]]:
@@ -278,45 +272,42 @@ class ReweightedCounts:
         Fewer hits may mean a lower recall, or a rarer class. Only the slow labels can tell which.
         """
         weights = self._weights[: MISS + 1]
-        scale = (
-            weights * self._exposure[: MISS + 1]
-        )  # Under `sampled`, a label stands for several predictions.
-        rate, change, is_significant = (
-            np.nan_to_num(trend.earlier.mean) * scale,
-            trend.change * scale,
-            trend.is_significant,
-        )
-        in_row = self._n * self._cell_weights(self._weights)[0]
-        by_cell = in_row * [~self._counts.is_error, self._counts.is_error]
+        # Under `sampled`, a label stands for several predictions.
+        scale = weights * self._exposure[: MISS + 1]
+        rate, change, settled = scale * [trend.earlier.mean, trend.change, trend.settled.mean]
+        by_cell = self.cell_counts * [~self._counts.is_error, self._counts.is_error]
         counted = np.array([_float_totals(self._truth, each, len(self._group)) for each in by_cell])
-        settled = trend.settled.mean * scale
         variance = (
             trend.settled.variance * scale**2 + np.fmax(counted, settled) * weights * trend.events_a_label
         )
         z = np.abs(ratio(settled - counted, np.sqrt(variance)))
         z[z[::-1] > 2] = 0  # If the quick labels differ too, it is the stream that has changed.
 
+        # Changes to the slow outcome. Reversed rows are those of the other one, which is quick.
+        own, quick = trend.is_significant, trend.is_significant[::-1]
+        at_same_prevalence = -change[::-1], quick
+        at_same_recall = rate * ratio(change, rate)[::-1] * quick, quick
+        as_its_first_labels_show = change * own, own
+        without_batches = (settled - counted) * (z > TREND_Z / 2), z > TREND_Z
+
         share_of_row = np.nan_to_num(ratio(by_cell[MISS], counted[MISS, self._truth]))
         is_slow = trend.is_slow & ~self._is_replaced.any(axis=0)
-        for changes, is_shown in (
-            (-change[::-1], is_significant[::-1]),  # The class is as common as it was.
-            (
-                rate * (ratio(change, rate) * is_significant)[::-1],
-                is_significant[::-1],
-            ),  # Its recall is as it was.
-            (change * is_significant, is_significant),  # The first slow labels show a change of their own.
-            (
-                (settled - counted) * (z > TREND_Z / 2),
-                z > TREND_Z,
-            ),  # The span has too few of their batches, or too many.
+        for changes, is_significant in (
+            at_same_prevalence,
+            at_same_recall,
+            as_its_first_labels_show,
+            without_batches,
         ):
             hit, miss = np.nan_to_num(changes) * is_slow
             by_outcome = hit, miss, self._by_column(share_of_row * miss[self._truth])
             totals = np.array([self.tp, self.fn, self.fp]) + list(map(self._by_group, by_outcome))
-            yield totals.clip(0), self._any_in_group(np.logical_or(*is_shown & is_slow))
+            yield totals.clip(0), self._any_in_group(np.logical_or(*is_significant & is_slow))
 
     def _use_earlier_labels(self, trend: Trend, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """A retired stream has only slow labels left. It is scored with the same cohorts' quick ones."""
+        """A retired stream has only slow labels left. It is scored with the same cohorts' quick ones.
+
+        Gives the bounds of the exposure, as they then are.
+        """
         own = self._exposure[: MISS + 1]
         self._is_replaced = trend.is_slow[::-1] & (own < _RETIRED * own[::-1]) & (trend.earlier.mean > 0)
         mean, variance = trend.earlier

@@ -60,6 +60,7 @@ def trend_of(history: History, fit: DelayFit, start_s: Floats | float, end_s: fl
         (one - other) ** 2, np.fmax(labels, rate.mean[..., None] * exposure)
     )
 
+    # Batches have all come for a period that is earlier by the slowest delay, or by the longest batch.
     longest_s = min(LONGEST_BATCH_S, (now_s - history.start_s[0]) / 2)
     back_s = fit.slowest_s[: MISS + 1].max(axis=0).clip(None, longest_s)
     due = share_by(end_s - back_s) - share_by(start_s - back_s)

@@ -13,6 +13,7 @@ from benchmarks.truth.cases import (
     DEFECTS,
     GIVEN,
     HOUR,
+    LABELS,
     MINUTE,
     SHAPES,
     START,
@@ -23,6 +24,7 @@ from benchmarks.truth.cases import (
     events_of,
     exponential,
     fixed,
+    joined,
     lognormal,
     play,
     reviews,
@@ -32,7 +34,9 @@ from benchmarks.truth.cases import (
     trial,
     uniform,
 )
+from monitor.core.batch import DEFAULT_MODEL
 from monitor.core.chain_ladder import time_bins
+from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import Scores, ratio
 from monitor.core.streams import Stream
 from monitor.detector.alerts import RECALL_DROP
@@ -182,6 +186,13 @@ def test_misses_between_nightly_batches_of_hits_page_only_when_they_are_too_many
     assert min(pages_ms) > case.rollout_ms
 
 
+def test_a_poor_recall_pages_before_the_horizon_if_hits_and_misses_both_come_as_corrections():
+    assert (
+        "page"
+        in dict(trial(replace(CASES["ok for all"], length_ms=30 * DAY, step_ms=10 * DAY), 1)[1]).values()
+    )
+
+
 SLOW_MISSES = replace(
     COLD_START, settings={}, labelling=partial(slow_misses, uniform, 10 * MINUTE, 8 * HOUR), share=0.2
 )
@@ -307,6 +318,27 @@ def test_neither_batches_nor_the_order_of_topics_nor_restarts_change_a_figure(mo
     restart_at_each_step(monkeypatch)
     found = figures(last_of(replace(SMALL_FRAUD, step_ms=2 * DAY), through_join=slice(None, None, -1)))
     np.testing.assert_allclose(found, expected)
+
+
+def test_a_retired_version_keeps_its_recall_when_the_labels_are_reordered():
+    case = replace(SMALL_FRAUD, share=0.2)
+    now_ms, (read_ms, events) = START + case.length_ms, joined(case, *topics_of(case, 0))
+    before, after = (
+        Engine(
+            {DEFAULT_MODEL: ModelSettings(labels=labels, **case.settings)},
+            {"7d": 7 * 86_400},
+            horizon_s=45 * 86_400,
+        )
+        for labels in (LABELS, LABELS[::-1])
+    )
+    before.add(events[read_ms < now_ms], now_ms)
+    before.advance(now_ms, now_ms)
+    after.restore(before.dump())
+    expected, found = (
+        each.snapshot(now_ms).models[0].scores("7d", [Stream("old")]).recall for each in (before, after)
+    )
+    assert expected[1] == pytest.approx(0.74, abs=0.08)
+    np.testing.assert_allclose(found[::-1], expected)
 
 
 def test_bins_only_merge_as_they_age():
