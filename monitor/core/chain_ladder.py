@@ -218,7 +218,7 @@ class DelayFit:
         share = self._unlabelled_share(totals)
         lacks_errors = self._labels[MISS, -1].sum() < _FEW_LABELS and self._get_slower
         is_suspected = not self.depends_on_outcome and self._dependence_p_value < _SUSPICION_RISK
-        is_suspected &= self._age_s < 2 * self.slowest_s[:, -1].max()  # Later, the start makes no difference.
+        is_suspected &= self._age_s < 4 * self.slowest_s.max()  # Later, the start makes no difference.
         is_open = self.may_be_overdue | self.may_be_overdue[HIT]
         if self.is_too_early or lacks_errors or is_suspected:
             is_open[:] = True

@@ -155,7 +155,7 @@ def test_truths_for_one_predicted_class_alone_leave_recall_unknown(check, joined
 
     def warns(**model):
         outcome = check(events_jsonl=events, models={"risk": MODEL | model}, **(JOIN if joined else {}))
-        return outcome.says("Recall cannot be known, and may be 0.11 to 1.00 for fraud")
+        return outcome.says("Recall cannot be known, and may be 0.09 to 1.00 for fraud")
 
     assert warns()
     assert not joined or not warns(default_truth="ok")
