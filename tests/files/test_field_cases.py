@@ -436,6 +436,13 @@ PREDICTED = table("id prediction", (1, "a"), (2, "a"), (3, "b"), (4, "b"))
 TRUE = table("id truth site", (9, "a", "x"), (3, "b", "x"), (2, "b", "y"), (1, "a", "x"), (1, "a", "x"))
 
 
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_padded_ids_match_between_csv_and_other_formats(kind, command):
+    predictions = save(table("id prediction", ("r1  ", "a"), (" r2", "a"), ("r3", "b")), f"p.{kind}")
+    truths = save(table("id truth", ("r1  ", "a"), (" r2", "b"), ("r3", "b")), "t.csv")
+    assert command("report", predictions, truths, "--json").json["events"] == 3
+
+
 @pytest.mark.parametrize(("first", "second"), [("csv", "csv"), ("jsonl", "parquet"), ("parquet", "json")])
 def test_two_files_are_joined_by_id_and_unmatched_rows_are_said(first, second, command):
     names = save(PREDICTED, f"p.{first}"), save(TRUE, f"t.{second}")
