@@ -54,12 +54,12 @@ def replay(
     """Play a file or a topic's past, and print the alerts that it would have raised."""
     from monitor.config.load import load_config
     from monitor.present.terminal import Printer
-    from monitor.runtime.files.replay import of_file, of_topics
+    from monitor.runtime.files.replay import of_file, of_sources
 
     if file and (brokers or topic or since):
         raise ConfigError("give either a FILE, or --brokers, --topic and --since")
     if not file and (time or time_format or by_row or reading != ReadingFlags(labels=reading.labels)):
-        raise ConfigError("a topic is read as by `run`: give --labels, and put the rest in --config")
+        raise ConfigError("without FILE, it reads as `run` does: give --labels, and put the rest in --config")
     output.prepare(file, config)
     other_files = [path.resolve() for path in (file, config, output.html) if path]
     if openmetrics and openmetrics.resolve() in other_files:
@@ -74,9 +74,9 @@ def replay(
         else:
             logging.getLogger("monitor").addHandler(logging.NullHandler())  # The notes say the same.
             settings = load_config(config, brokers=brokers, topics=topic, since=since, labels=reading.labels)
-            if not (settings.source and settings.source.kafka):
+            if not (settings.source and (settings.source.kafka or settings.source.file)):
                 raise ConfigError("there is nothing to replay; give a FILE, or --brokers and --topic")
-            past = of_topics(settings, stack, on_progress)
+            past = of_sources(settings, stack, on_progress)
         changes, snapshot = past.play()
         if openmetrics:
             _write_openmetrics(past, openmetrics, target_labels)

@@ -1,4 +1,5 @@
 import json
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
@@ -115,6 +116,42 @@ def test_the_history_for_prometheus_is_valid_and_the_same_in_any_order_of_rows(c
     support = [s for s in family.samples if (s.labels["class"], s.labels["window"]) == ('5" disk', "1h")]
     assert len(support) == 10
     assert all(each.value == len(range(START_S, each.timestamp.sec, 7)) for each in support)
+
+
+def write_config(write, paths, **more):
+    source = {"file": {"path": paths, "follow": True}}
+    return write(json.dumps({"source": source, "models": {"*": {"labels": list("ABC")}}, **more}), "m.yaml")
+
+
+def test_with_no_file_it_plays_the_file_in_the_config(command, write, write_upgrade):
+    name = write_upgrade(30_000, 3_000)
+    config = write_config(write, [name])
+    (given,) = drops(command("replay", name, "--config", config, "--json"))
+    (configured,) = drops(command("replay", "--config", config, "--json"))
+    assert {**configured, "miss_places": None} == {**given, "miss_places": None}
+
+
+def test_the_files_in_the_config_are_joined_if_they_have_times(command, write):
+    lines = (
+        json.dumps({"id": n, "timestamp": START_S + n, "prediction": "AB"[n > 3_000]}) for n in range(4_000)
+    )
+    paths = [write("\n".join(lines), "p.jsonl"), "t.csv"]
+    config = write_config(write, paths, join={"horizon": "1h"})
+    write("id,timestamp,truth\n" + "".join(f"{n},{START_S + n + 5},A\n" for n in range(4_000)), "t.csv")
+    assert [each["class"] for each in drops(command("replay", "--config", config, "--json"))] == ["A"]
+    write("id,truth\n1,A\n", "t.csv")
+    assert "t.csv has no times" in command("replay", "--config", config).err
+
+
+def test_an_error_in_a_file_of_the_config_says_that_flags_do_not_apply(command, write):
+    done = command("replay", "--config", write_config(write, [write("x,y\n1,2\n")]))
+    assert (done.status, "(--prediction)" in done.err, "no such flags" in done.err) == (2, True, True)
+
+
+def test_a_pipe_in_the_config_is_not_replayed_by_the_wall_clock(command, write):
+    os.mkfifo("pipe")
+    with Path("pipe").open("r+b", buffering=0):
+        assert "give it as FILE" in command("replay", "--config", write_config(write, ["pipe"])).err
 
 
 @pytest.mark.parametrize(

@@ -135,15 +135,33 @@ def of_file(
     return Replay(file.name, history, config, notes, on_progress, is_timed=file.fields.time is not None)
 
 
-def of_topics(config: Config, stack: ExitStack, on_progress: OnProgress) -> Replay:
+def of_sources(config: Config, stack: ExitStack, on_progress: OnProgress) -> Replay:
     """Reads what a first start of `run` would, up to the present end. It saves and commits nothing."""
-    name = ", ".join(config.required_source().topics)
+    source = config.required_source()
+    name = ", ".join(source.topics)
+    if (
+        source.file and not source.kafka
+    ):  # Followed files would put every event without a time at the present.
+        finished = source.model_copy(update={"file": source.file.model_copy(update={"follow": False})})
+        config = config.model_copy(update={"source": finished})
     with closing(Reader(config, open_source(config, _now_ms()))) as reader:
+        if reader.source.live and not source.kafka:
+            raise ConfigError("to replay a pipe, give it as FILE")
         history = History(_to_the_end(reader), stack, lambda rows: on_progress("Reading", rows, None))
     notes = list(notes_on_topics(history, reader.status))
     if not history.rows:
-        raise InputError(" ".join([f"{name} gave no event; --since goes further back.", *notes]))
-    return Replay(name, history, config, notes, on_progress, places=reader.decoder.places)
+        hint = "; --since goes further back" if source.kafka else ""
+        raise InputError(" ".join([f"{name} gave no event{hint}.", *notes]))
+    places = reader.decoder.places
+    untimed = () if source.kafka else sorted(places.topics - reader.decoder.stamps.last_good_ms.keys())
+    if untimed and len(places.topics) > 1:
+        raise InputError(
+            f"{untimed[0]} has no times, so its events cannot be put in order among those of other files; "
+            "name their column in `fields.time`, or give a file or a pattern as FILE to play it by row"
+        )
+    if untimed:
+        notes.insert(0, "It is played at one row a second.")
+    return Replay(name, history, config, notes, on_progress, is_timed=not untimed, places=places)
 
 
 def _read_file(file: EventFile, models: Models, stack: ExitStack, on_progress: OnProgress) -> History:

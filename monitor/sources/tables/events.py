@@ -1,6 +1,7 @@
 """A file as events, in bounded memory: batches for the file commands, and messages for a live source."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -35,6 +36,7 @@ Models = Mapping[str, ModelSettings]
 
 END_OF_TIME_MS = 2**60
 _HEAD_LINES = 100
+_FLAG = re.compile("[ (]--")
 _ABSENT_PATH = "\0"  # The path of a segment field that a table does not have.
 _LATEST_START_MS = 20_000_000  # Times that begin before this are seconds from the start of a run, not dates.
 
@@ -186,7 +188,7 @@ def without_flags(prefix: str = "") -> Iterator[None]:
         yield
     except InputError as error:
         hint = "There are no such flags here: use UTF-8, and a header with the usual or the configured names."
-        raise InputError(f"{prefix}{error}" + (f"\n{hint}" if " --" in str(error) else "")) from None
+        raise InputError(f"{prefix}{error}" + (f"\n{hint}" if _FLAG.search(str(error)) else "")) from None
 
 
 def _as_configured(
