@@ -46,9 +46,7 @@ class SampledField:
 @dataclass
 class Guesses:
     fields: dict[str, str] = field(default_factory=dict)  # Paths by role, for the roles that need one.
-    undecided: list[str] = field(
-        default_factory=list
-    )  # Paths that hold labels, and may be truth or prediction.
+    undecided: list[str] = field(default_factory=list)  # Paths of labels that may be truth or prediction.
     has_scores: bool = False  # The prediction needs a decision rule.
 
 

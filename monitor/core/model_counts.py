@@ -114,9 +114,8 @@ class ModelCounts:
         self._labels = tuple(settings.labels)
         self.streams = Streams(settings, 1000 * max(windows_s.values()))
         self._sums = _Sums(len(self._labels), Windows.of(windows_s))
-        self._buffer: list[
-            Ints
-        ] = []  # Each has the columns of `CellRows`, as one array that a store can write.
+        # Each entry has the columns of `CellRows`, as one array that a store can write.
+        self._buffer: list[Ints] = []
         self._buffered_rows = 0
         self._now_ms = self._flushed_ms = 0
         self._forgotten_before_ms: int | None = None

@@ -19,7 +19,7 @@ _DIGIT_GROUPS = _FOUR_DIGITS.view(np.uint32).ravel()
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Bodies(Sequence[bytes | None]):
-    """They are in order in `text`. Between one and the next is a line break, and nothing but white space."""
+    """Bodies in order in `text`. Between one and the next is only white space, with a line break in it."""
 
     text: Octets
     starts: Ints

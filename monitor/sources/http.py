@@ -162,9 +162,8 @@ class HttpSource(Source):
             return []
         parts = self._messages(request.media_type, body)
         self._offset += int(parts[-1].offsets[-1]) if parts else 1
-        receipt = Receipt(
-            filtered=sum(map(len, parts))
-        )  # `on_decoded` takes away those that were not filtered.
+        # `on_decoded` takes away those that were not filtered.
+        receipt = Receipt(filtered=sum(map(len, parts)))
         self._polled.append(_PendingRequest(request.answer, start, self._offset, receipt, hashes))
         if hashes:
             self._new_keys[hashes[0]] = self._polled[-1]

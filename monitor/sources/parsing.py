@@ -35,7 +35,7 @@ JSON_ERRORS = (ValueError, msgspec.DecodeError, RecursionError)
 ROW_FAULTS = ""  # The key of a table's column that holds the `Fault` of each row that could not be split.
 
 _CHUNK = 1_000
-_ROWS_A_PROJECTION = 10_000  # Making one takes a millisecond, so the next waits for so many rows.
+_ROWS_A_PROJECTION = 10_000  # Making a `_Projection` takes a millisecond, so they are this many rows apart.
 # All up to the next NaN outside a string, and that NaN if there is one. It never fails, so it skips nothing.
 _UP_TO_NAN = re.compile(
     rb'((?:[^"NI-]++|%b|(?!NaN|-?Infinity).)*+)(NaN|-?Infinity)?' % JSON_STRING.pattern, re.DOTALL
@@ -81,7 +81,7 @@ class MessageParser:
 
 
 class BodyParser:
-    """Parses with the types that are usual in the stream, and a body that they do not fit with none."""
+    """Parses with the types that are usual in the stream. A body that they do not fit is parsed untyped."""
 
     def __init__(self, paths: Collection[Steps], unique: Collection[Steps] = ()) -> None:
         self._unique = set(unique)
@@ -113,7 +113,7 @@ class BodyParser:
 
     def _follow_vocabulary(self, example: bytes) -> None:
         self._usual = self._general
-        gc.collect(1)  # Only this frees the old classes and their words, and by itself it runs rarely.
+        gc.collect(1)  # Classes are cyclic, so only a collection frees the old ones, and those are rare.
         self._usual, self._usual_rows = _Projection(self._vocabulary.types, example=example), 0
 
     def _columns(self, chunks: Iterator[list[Any]]) -> _BySteps:
@@ -146,7 +146,7 @@ class BodyParser:
             if is_safe[start : start + _CHUNK].all():
                 with suppress(*JSON_ERRORS):
                     parsed = self._usual.decoder.decode_lines(chunk.span.data)
-            # Each body is at least one value, so with no value to spare each is exactly one.
+            # No value spans two bodies, so if the numbers agree, each body is exactly one value.
             yield parsed if len(parsed) == len(chunk) else self._one_by_one(chunk, start, faults, unusual)
 
     def _one_by_one(self, bodies: Bodies, start: int, faults: Faults, unusual: dict[int, Any]) -> list[Any]:
@@ -223,7 +223,7 @@ class _Projection:
         is_list = all(isinstance(step, int) for step in steps)
         is_object = all(isinstance(step, str) and _needs_no_escape(step) for step in steps)
 
-        # What no path leads to is an item of a list, before one that is wanted.
+        # `Raw` skips the items of a list that come before a wanted one.
         self.type: Any = Any if steps else self.types.get(here, msgspec.Raw if here else Any)
         self.absent: Any = MISSING
         self.typed = set() if self.type is Any else set(self.types)  # The paths whose values have a hash.

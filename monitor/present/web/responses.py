@@ -107,9 +107,8 @@ class PendingBodies:
     """The bodies that clients have yet to take. A stalled client keeps its body in memory."""
 
     def __init__(self) -> None:
-        self._clients: dict[
-            Callable[[], None], Chunks
-        ] = {}  # By the function that disconnects each, oldest first.
+        # By the function that disconnects each, oldest first.
+        self._clients: dict[Callable[[], None], Chunks] = {}
 
     @contextmanager
     def sending(self, chunks: Chunks, drop: Callable[[], None]) -> Iterator[None]:

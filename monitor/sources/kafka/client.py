@@ -336,7 +336,8 @@ class _ResponseParser(KafkaProtocol):  # type: ignore[misc]
 def _decoder(kind: Any) -> Callable[[memoryview], Any]:
     """The library's own, except that a fetch's records stay in the transport's buffer.
 
-    Its generated code copies them by calling `bytes`, so a copy of that code is given another `bytes`.
+    Its generated code copies them by calling `bytes`, so a copy of that code is given another `bytes`. That
+    one still copies what is as short as a topic id, since `UUID` takes no view.
     """
     if kind.API_KEY != FetchRequest.API_KEY:
         return lambda response: kind.decode(response)

@@ -27,7 +27,7 @@ from monitor.sources.parsing import pick
 from monitor.sources.tables.files import InputFile
 from monitor.sources.tables.table import Repeats, Scan, Table, TableChunk, find_column, position_of
 from monitor.sources.times import EPOCH_SECONDS
-from monitor.sources.values import Column, FieldType, distinct
+from monitor.sources.values import Column, FieldType, column_of
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -84,9 +84,8 @@ def fetch_chunks(result: "DuckDBPyConnection", max_rows: int) -> Iterator[list[t
     while rows := result.fetchmany(size):
         yield rows
         eight_rows = rows[:: 1 + len(rows) // 8]
-        cells = len(rows[0]) + len(repr(eight_rows)) // (
-            8 * _CELL_CHARACTERS
-        )  # A long cell counts as several.
+        # A long cell counts as several.
+        cells = len(rows[0]) + len(repr(eight_rows)) // (8 * _CELL_CHARACTERS)
         size = min(max_rows, max(_FIRST_CHUNK_ROWS, _CHUNK_CELLS // max(4, cells)))
 
 
@@ -210,6 +209,7 @@ class _FoldedQuery:
         rest = values[len(self._others) :]
         if self._scores and (decision := self._scan.decision):
             bits = np.frombuffer("".join(rest.pop(0)).encode(), np.uint8) - ord("0")
+            # Scores that give the same decision, under either rule.
             stand_ins = [nextafter(decision.threshold, -inf), decision.threshold]
             for path, reached in zip(self._scores, bits.reshape(-1, len(self._scores)).T, strict=True):
                 columns[path] = Coded(reached.astype(np.int64), stand_ins)
@@ -224,10 +224,7 @@ def checked(condition: str, value: str = "true") -> str:
 
 
 def as_columns(cells: Mapping[str, Sequence[Any]], scan: Scan) -> dict[str, Column]:
-    return {
-        path: Coded(np.arange(len(values)), values) if scan.types[path].is_unique else distinct(values)
-        for path, values in cells.items()
-    }
+    return {path: column_of(values, is_unique=scan.types[path].is_unique) for path, values in cells.items()}
 
 
 def table_rows(topic: str, columns: Mapping[str, Column], numbers: Ints, unit: str = "row") -> Messages:
