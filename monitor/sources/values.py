@@ -227,16 +227,9 @@ def read_event_count(path: str | None, value: Any) -> int | Fault:
 
 
 def read_ids(column: Column) -> list[str]:
-    """Without the spaces round them, which a CSV cell loses too."""
     values = column.to_list()
     kinds = set(map(type, values))
-    ids = values if kinds == {str} else list(map(str if kinds <= {str, int} else read_id, values))
-    return list(map(_trimmed, ids)) if " " in "".join(ids) else ids
-
-
-def _trimmed(id: str) -> str:
-    """In a binary key, whose other bytes are escaped or unprintable, a space is a byte like any other."""
-    return id.strip(" ") if id.isprintable() and "\\x" not in id else id
+    return values if kinds == {str} else list(map(str if kinds <= {str, int} else read_id, values))
 
 
 def read_id(value: Any) -> str:

@@ -176,13 +176,6 @@ def test_under_join_either_half_is_enough_but_an_id_is_needed():
     assert [reject.reason for reject in decoded.rejects] == ["missing_id", "missing_prediction"]
 
 
-def test_spaces_round_an_id_are_ignored_unless_it_is_binary():
-    ids = [" r 1  ", "\0\0\1 ", " \\xff\\xfe", "  "]
-    decoded = decode([{**GOOD, "id": each} for each in ids], join={})
-    assert decoded.batch.id.tolist() == ["r 1", *ids[1:3]]
-    assert [reject.reason for reject in decoded.rejects] == ["missing_id"]
-
-
 def test_a_record_without_a_time_is_counted_at_arrival():
     decoded = decode([GOOD], record_ms=NO_TIME)
     assert (decoded.batch.time_ms.tolist(), decoded.replaced_times) == ([NOW_MS], {"unreadable": 1})

@@ -175,4 +175,5 @@ def _choose_id(first: EventFile, second: EventFile) -> None:
 
 def _hashed(batch: Batch) -> NDArray[np.uint64]:
     assert batch.id is not None
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, batch.id)), np.uint64, len(batch))
+    ids = map(str.strip, batch.id)  # As the cells of a CSV file are.
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(batch))
