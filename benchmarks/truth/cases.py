@@ -48,6 +48,10 @@ def reviews_and_chargebacks(random, events):
     return [reviewed, *chargebacks(random, events, ~np.isin(np.arange(len(events.truth)), reviewed[0]))]
 
 
+def chargebacks_only(random, events):
+    return chargebacks(random, events, True)
+
+
 def ok_for_all(random, events):
     """At once, and then chargebacks for every fraud."""
     rows = np.arange(len(events.truth))
@@ -109,6 +113,7 @@ class Case:
     step_ms: int = DAY
     a_day: int = 2_500
     share: float = 0.005
+    wave: float = 1  # The share is so many times as high for a week from `rollout_ms`.
     horizon_ms: int = 45 * DAY
     window: str = "7d"
     window_ms: int = 7 * DAY
@@ -148,6 +153,11 @@ CASES = {
     "broken": Case(reviews_and_chargebacks, BY_DEFAULT, new_recall=0.11),
     "broken, no setting": Case(reviews_and_chargebacks, new_recall=0.11),
     "falls within a version": FALL,
+    "breaks within a version": replace(FALL, new_recall=0.11),
+    "a wave of fraud": Case(reviews_and_chargebacks, BY_DEFAULT, wave=5, length_ms=125 * DAY),
+    "chargebacks only, renamed": Case(chargebacks_only, BY_DEFAULT, new_recall=HEALTHY, length_ms=105 * DAY),
+    "chargebacks only, broken": Case(chargebacks_only, BY_DEFAULT, new_recall=0.11, length_ms=105 * DAY),
+    "ok for all, healthy": Case(ok_for_all, {"baseline": {"fraud": HEALTHY}}),
     "ok for all": Case(ok_for_all, {"baseline": {"fraud": HEALTHY}}, recall=0.135),
     "ok unless flagged": Case(ok_unless_flagged, {"baseline": {"fraud": HEALTHY}}, recall=0.135),
     "reviews only": Case(reviews, {"sampled": True}),
@@ -178,11 +188,16 @@ CASES = {
 }
 
 
+def share_at(case, time_ms):
+    since_ms = time_ms - START - case.rollout_ms
+    return case.share * np.where((since_ms >= 0) & (since_ms < 7 * DAY), case.wave, 1)
+
+
 def events_of(case, random):
     count = random.poisson(case.a_day * case.length_ms / DAY)
     time_ms = START + np.sort(random.integers(0, case.length_ms, count))
     has_changed = (time_ms >= START + case.rollout_ms) & (case.new_recall is not None)
-    truth = random.random(count) < case.share
+    truth = random.random(count) < share_at(case, time_ms)
     recall = np.where(has_changed, case.new_recall or 0, case.recall)
     prediction = random.random(count) < np.where(truth, recall, FALSE_POSITIVES)
     is_new = has_changed & (not case.keeps_name)
@@ -292,7 +307,8 @@ def trial(case, seed):
             is_own = (frauds.is_new == is_new) & (ages_ms > 0)
             recalls = frauds.recall[is_own] if is_own.any() else events.recall[[-is_new]]
             recall = recalls[-max((ages_ms[is_own] < case.window_ms).sum(), 1) :].mean()
-            precision = 1 - 1 / (1 + recall * case.share / (FALSE_POSITIVES * (1 - case.share)))
+            share = share_at(case, START + time_ms - np.linspace(0, case.window_ms)).mean()
+            precision = 1 - 1 / (1 + recall * share / (FALSE_POSITIVES * (1 - share)))
             scores = each.windows[case.window]
             for score, true, columns in (
                 ("recall", recall, (scores.recall, *scores.recall_interval)),

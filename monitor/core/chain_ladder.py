@@ -32,6 +32,8 @@ _LEAST_REACHED = 0.02  # The share of predictions that must have reached a bucke
 _DEPENDENCE_RISK = 1e-4  # That one fit shows a dependence where there is none.
 _SUSPICION_RISK = 0.3  # That it suspects one, which only widens intervals.
 _TESTED_CLASSES = 200  # Those with the most errors.
+_ENOUGH_COMPARED = 4  # See `_Comparison.size`. With fewer, even delays far apart may raise no suspicion.
+_ALIKE_ODDS = 0.95  # At 1, the detector would expect labels at the rate of the traffic (rule 30).
 _FEW_LABELS = 5  # Of an outcome. They tell nothing of its delay.
 # Unlabelled predictions may be one slow outcome of a class if they are under this share of all predictions,
 # and under so many times the class's own. Any more are taken for partial coverage.
@@ -93,6 +95,13 @@ class _Distribution(NamedTuple):
     labels: Floats  # That it rests on.
 
 
+class _Comparison(NamedTuple):
+    """Of the delays of hits with those of misses, and of false positives. By that error, and class."""
+
+    nats: Floats  # The evidence that they differ.
+    size: Floats  # Hits times errors over their sum, cohort by cohort: about the number of the rarer.
+
+
 @dataclass(frozen=True, eq=False)
 class DelayFit:
     """What the cohorts show as of `fitted_s`. Arrays by class have a last place for all classes together."""
@@ -148,6 +157,8 @@ class DelayFit:
     def may_be_overdue(self) -> Bools:
         """By outcome and class: it has had next to no labels, and a few old predictions lack theirs."""
         older = self._older.totals(self.classes)
+        # A retraction has the time of the label it takes back, so may be fitted before the new label is.
+        older[RETRACTED:PREDICTIONS] = 0
         overdue, predictions = _unlabelled(older).sum(), older[PREDICTIONS]
         most = np.minimum(_FEW_UNLABELLED * predictions.sum(), _MOST_OVERDUE * predictions)
         is_plausible = (overdue < most) & (overdue > 0 and self._is_young)
@@ -276,8 +287,8 @@ class DelayFit:
         (least, most), so_far = np.sqrt(expected.cumsum(axis=1)), np.sqrt(hits.cumsum().clip(0))
         if not ((so_far < least / 2 - 1) | (so_far > 1.25 * most + 2)).any():
             return np.zeros(self.classes + 1)
-        misses: Floats = developed[MISS] / self._age_s * min(self.slowest_s[HIT, -1], LONGEST_BATCH_S)
-        return misses
+        misses = developed[MISS] / self._age_s * min(self.slowest_s[HIT, -1], LONGEST_BATCH_S)
+        return np.where(self._is_alike, 0.0, misses)
 
     def lowest_odds(self, predictions: Cumulative, time_s: Ints, label: Ints, is_given: Bools) -> Floats:
         """How many times as complete the hits of a class are as its misses, at least, at each of these times.
@@ -292,8 +303,7 @@ class DelayFit:
         due = predictions.due_between(start_s[:, None, None], time_s[:, None, None])(self._delays_s)
         low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))
         tail = np.where(is_given & np.isfinite(self._tail[MISS, label]), self._tail[HIT, label], 0)
-        odds: Floats = low[HIT] / high[MISS].clip(1e-9) / (1 + tail)
-        return odds
+        return np.where(self._is_alike[label], _ALIKE_ODDS, low[HIT] / high[MISS].clip(1e-9) / (1 + tail))
 
     @cached_property
     def _edges_s(self) -> Floats:
@@ -433,24 +443,34 @@ class DelayFit:
 
     @cached_property
     def _dependence_p_value(self) -> float:
-        """Compares the delays of each class's hits and errors, and those of all classes together.
+        return (min(self.classes, _TESTED_CLASSES) + 1) * exp(-self._comparison.nats.max())
 
-        Only labels of one cohort are compared. So no change in recall, in traffic or in the delay of all
-        labels is mistaken for a dependence.
+    @cached_property
+    def _is_alike(self) -> Bools:
+        """By class: its own hits and misses take equally long, as when both come as chargebacks."""
+        (nats, _), (size, _) = self._comparison
+        is_alike: Bools = (size >= _ENOUGH_COMPARED) & (np.exp(-nats) > _SUSPICION_RISK)
+        return is_alike
+
+    @cached_property
+    def _comparison(self) -> _Comparison:
+        """Only labels of one cohort are compared.
+
+        So no change in recall, in traffic or in the delay of all labels is mistaken for a dependence.
         """
+        found = np.zeros((2, 2, self.classes + 1))
         start_s, kind, label, bucket, counts = self.cohorts.where(self.cohorts.kind < RETRACTED)
-        if not len(counts) or bucket.min() == bucket.max():
-            return 1.0
-        errors = self._totals[MISS, :-1] + self._totals[FALSE_POSITIVE, :-1]
-        tested = np.sort(np.argsort(-errors)[:_TESTED_CLASSES])
-        place = np.full(self.classes + 1, len(tested))
-        place[tested] = np.arange(len(tested))
-        cohort = Groups(start_s).of_rows()
-        labels = np.zeros((3, len(tested) + 1, cohort.max() + 1, np.ptp(bucket) + 1))
-        np.add.at(labels, (kind, place[label], cohort, bucket - bucket.min()), counts)
-        labels[:, -1] = labels.sum(axis=1)
-        nats = _nats_apart(labels[HIT].clip(0), labels[[MISS, FALSE_POSITIVE]].clip(0))
-        return (len(tested) + 1) * exp(-nats.max())
+        if len(counts) and bucket.min() < bucket.max():
+            errors = self._totals[MISS, :-1] + self._totals[FALSE_POSITIVE, :-1]
+            tested = np.sort(np.argsort(-errors)[:_TESTED_CLASSES])
+            place = np.full(self.classes + 1, len(tested))
+            place[tested] = np.arange(len(tested))
+            cohort = Groups(start_s).of_rows()
+            labels = np.zeros((3, len(tested) + 1, cohort.max() + 1, np.ptp(bucket) + 1))
+            np.add.at(labels, (kind, place[label], cohort, bucket - bucket.min()), counts)
+            labels[:, -1] = labels.sum(axis=1)
+            found[..., [*tested, -1]] = _compare(labels[HIT].clip(0), labels[[MISS, FALSE_POSITIVE]].clip(0))
+        return _Comparison(*found)
 
 
 def _unlabelled(totals: Floats) -> Floats:
@@ -489,8 +509,8 @@ def _exposure(due: Floats, shares: Floats, variance: Floats, labels: Floats) -> 
     )
 
 
-def _nats_apart(hits: Floats, errors: Floats) -> Floats:
-    """The evidence that errors are labelled sooner or later than hits. The last axes are cohort and bucket.
+def _compare(hits: Floats, errors: Floats) -> _Comparison:
+    """Whether errors are labelled sooner or later than hits. The last axes are cohort and bucket.
 
     At each edge of a bucket, it counts how many more errors lie beyond than chance would put there, as the
     Mantel-Haenszel test does. Bennett's inequality bounds the chance of that, and holds for few errors too.
@@ -504,8 +524,8 @@ def _nats_apart(hits: Floats, errors: Floats) -> Floats:
     # cohort gives its errors shorter delays than its hits.
     total = excess.sum(axis=-2)
     robust = np.maximum(total - excess.max(axis=-2), excess.min(axis=-2) - total).clip(0)
-    nats: Floats = (robust + variance) * np.log1p(robust / variance) - robust
-    return nats
+    nats = (robust + variance) * np.log1p(robust / variance) - robust
+    return _Comparison(nats.max(axis=-1), (n_hits * n_errors / n).sum(axis=(-2, -1)))
 
 
 def bucket_edges(horizon_s: int) -> Floats:

@@ -258,8 +258,13 @@ class ReweightedCounts:
         if trend := self._completeness.trend:
             totals, is_significant = map(np.array, zip(*self._alternatives(trend), strict=True))
             scores = ratio(totals[:, HIT], totals[:, HIT] + totals[:, error])
-            shifts = np.nan_to_num(scores - ratio(hits, hits + errors))
-            interval += [shifts.min(axis=0, initial=0), shifts.max(axis=0, initial=0)]
+            counted = ratio(hits, hits + errors)
+            shifts = np.nan_to_num(scores - counted)
+            # An interval is wider in the middle than near 0 or 1, so it is also moved in log odds.
+            odds = ratio(scores * (1 - counted), counted * (1 - scores))
+            odds, ends = np.where(odds > 0, odds, 1), interval[:, None]
+            moved = np.concatenate([ends, ends + shifts, ends * odds / (ends * odds + 1 - ends)], axis=1)
+            interval = np.array([moved[0].min(axis=0), moved[1].max(axis=0)])
             is_early |= (is_significant & (np.abs(shifts) > _MOST_BIAS)).any(axis=0)
         if self._completeness.awaits_default:
             lacks_labels, is_early = np.zeros_like(is_early), is_early | lacks_labels

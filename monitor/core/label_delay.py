@@ -34,7 +34,7 @@ from monitor.core.labels import AGREED, NOTHING, SET_SHAPE, UNDECLARED
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
 from monitor.core.scores import ratio
-from monitor.core.trend import History, trend_of
+from monitor.core.trend import History, prevalence_change, trend_of
 from monitor.core.window import with_part
 
 _KEPT_HORIZONS, _KEPT_S = 3, 7 * 86_400  # Cohorts are kept for the longer of these.
@@ -216,10 +216,8 @@ class LabelDelays:
         if fit.depends_on_outcome:
             usual = fit.misses_a_batch[label]
             weights /= np.maximum((usual + 3 * np.sqrt(usual)) / _LONGEST_RUN, 1)
-        if stands_for is not None:
-            weights /= stands_for[
-                prediction
-            ]  # The detector counts events, and each label is one observation.
+        if stands_for is not None:  # The detector counts events, and each label is one observation.
+            weights /= stands_for[prediction]
         if self._settings.sampled:
             sampled = fit.coverage.predictions_a_label if fit.coverage else np.zeros(self._classes + 1)
             stands_for = sampled if stands_for is None else sampled * stands_for
@@ -231,9 +229,8 @@ class LabelDelays:
             weights *= np.where(is_hit, 1, np.nan_to_num(ratio(stands_for[prediction], heaviest_miss)))
 
         is_known, odds = odds > _LEAST_ODDS, odds.clip(_LEAST_ODDS, 1 / _LEAST_ODDS)
-        return weights * np.minimum(np.where(is_hit, 1 / odds, odds), 1) * is_known, np.where(
-            is_known, odds, 1
-        )
+        weights *= np.minimum(np.where(is_hit, 1 / odds, odds), 1) * is_known
+        return weights, np.where(is_known, odds, 1)
 
     def _delay_odds(self, fit: DelayFit, start_s: int, examples: Labelled) -> Floats:
         stream, second, label, prediction, is_given = examples
@@ -242,13 +239,14 @@ class LabelDelays:
         end_s, binned_s = int(time_s.max()), start_s // _TIDY_S * _TIDY_S
         volumes, odds = self._volumes.before(end_s, binned_s), np.ones(len(second))
         for number, rows in Coded.of_integers(stream).groups():
-            predictions = _cumulative(volumes.of_stream(number), fit.first_s, end_s, binned_s)
+            own = volumes.of_stream(number)
+            predictions = _cumulative(own, fit.first_s, end_s, binned_s)
             alike = Groups(time_s[rows], label[rows])
             cuts = range(_AT_ONCE, len(alike), _AT_ONCE)
             columns = (np.split(column[rows][alike.first_rows], cuts) for column in (time_s, label, is_given))
-            odds[rows] = np.concatenate(list(map(partial(fit.lowest_odds, predictions), *columns)))[
-                alike.of_rows()
-            ]
+            lowest = np.concatenate(list(map(partial(fit.lowest_odds, predictions), *columns)))
+            change = prevalence_change(fit, int(own.keys.min(initial=end_s)))
+            odds[rows] = lowest[alike.of_rows()] * change[label[rows]]
         return odds
 
     def _needs(self, outcomes: Outcomes) -> bool:

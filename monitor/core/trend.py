@@ -9,10 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.core.chain_ladder import LONGEST_BATCH_S, DelayFit
+from monitor.core.chain_ladder import (
+    COHORTS_AN_OCTAVE,
+    EVENTS,
+    LONGEST_BATCH_S,
+    PREDICTIONS,
+    DelayFit,
+    time_bins,
+)
 from monitor.core.columns import Floats, Ints
 from monitor.core.completeness import HIT, MISS, TREND_Z, Rate, Trend
 from monitor.core.scores import ratio
+
+_RECENT_HITS = 30  # A class's present prevalence is judged over the time that so many usually take.
 
 
 class History(NamedTuple):
@@ -66,6 +75,30 @@ def trend_of(history: History, fit: DelayFit, start_s: Floats | float, end_s: fl
     due = share_by(end_s - back_s) - share_by(start_s - back_s)
     settled = with_variance(np.where(is_slow[HIT, :, None], due[HIT], due[MISS]), exposure)
     return Trend(is_slow, rate, change, change**2 > TREND_Z**2 * variance, settled, fit.events_a_label)
+
+
+def prevalence_change(fit: DelayFit, since_s: int) -> Floats:
+    """By class, how many times as common it is now as in the cohorts whose misses are being labelled.
+
+    Quick hits tell that. Otherwise the chargebacks from a wave of fraud would be set against the few hits
+    after it. Only hits above their usual rate count, since fewer may well mean that recall has fallen.
+    Cohorts before `since_s` may be of another version, and are left out.
+    """
+    start_s, kind, label, _, counts = fit.cohorts.where(fit.cohorts.start_s >= since_s)
+    starts_s, cohort = np.unique(start_s, return_inverse=True)
+    if not (kind == PREDICTIONS).any():
+        return np.ones(fit.classes + 1)
+    table = np.zeros((EVENTS + 1, fit.classes + 1, len(starts_s)))
+    np.add.at(table, (kind, label, cohort), counts)
+    ends_s = np.add(*time_bins(starts_s, fit.fitted_s, COHORTS_AN_OCTAVE))
+    history = History(starts_s, ends_s, table[PREDICTIONS].sum(axis=0), table[: MISS + 1])
+    hits = table[HIT].sum(axis=1)
+    span_s = (fit.fitted_s - starts_s[0]) * _RECENT_HITS / hits.clip(_RECENT_HITS)
+    trend = trend_of(history, fit, fit.fitted_s - span_s, fit.fitted_s, fit.fitted_s)
+    rates, earlier = table[HIT] / history.predictions.clip(1), trend.earlier.mean[HIT]
+    usual = np.quantile(rates, 0.5, axis=1, weights=history.predictions, method="inverted_cdf")
+    change = ratio(np.maximum(earlier + trend.change[HIT], usual), np.maximum(earlier, usual))
+    return np.where(trend.is_slow[MISS] & (hits > 2 * _RECENT_HITS) & (change > 0), change, 1.0)
 
 
 def _summed(weights: Floats, values: Floats) -> Floats:

@@ -36,6 +36,7 @@ from benchmarks.truth.cases import (
 )
 from monitor.core.batch import DEFAULT_MODEL
 from monitor.core.chain_ladder import time_bins
+from monitor.core.label_delay import LabelDelays
 from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import Scores, ratio
 from monitor.core.streams import Stream
@@ -186,11 +187,43 @@ def test_misses_between_nightly_batches_of_hits_page_only_when_they_are_too_many
     assert min(pages_ms) > case.rollout_ms
 
 
-def test_a_poor_recall_pages_before_the_horizon_if_hits_and_misses_both_come_as_corrections():
-    assert (
-        "page"
-        in dict(trial(replace(CASES["ok for all"], length_ms=30 * DAY, step_ms=10 * DAY), 1)[1]).values()
-    )
+def test_a_poor_recall_pages_as_soon_in_a_backlog_as_live_if_hits_and_misses_come_as_corrections():
+    case = replace(CASES["ok for all"], a_day=5_000, length_ms=14 * DAY)
+    live, backlog = (trial(replace(case, step_ms=each), 2)[1] for each in (6 * HOUR, 14 * DAY))
+    assert [level for _, level in live] == ["page"]
+    assert backlog == live
+
+
+def test_a_class_whose_hits_and_misses_take_equally_long_is_judged_nearly_as_counted(monkeypatch):
+    weights, weigh = [], LabelDelays.weights
+
+    def recorded(delays, examples):
+        found = weigh(delays, examples)
+        weights.append(found.weight[examples.truth == 1] if found else np.ones(1))
+        return found
+
+    monkeypatch.setattr(LabelDelays, "weights", recorded)
+    case = replace(CASES["chargebacks only, renamed"], a_day=500, share=0.03, length_ms=75 * DAY)
+    last_of(replace(case, step_ms=25 * DAY))
+    assert np.quantile(weights[-1], 0.1) > 0.9  # Now and then, chance raises a suspicion.
+
+
+WAVE = replace(CASES["a wave of fraud"], a_day=1_000, share=0.03, rollout_ms=50 * DAY, length_ms=85 * DAY)
+
+
+def test_the_chargebacks_from_a_wave_of_fraud_raise_no_alert():
+    assert not trial(replace(WAVE, step_ms=17 * DAY), 0)[1]
+
+
+def test_a_loss_of_hits_is_not_put_down_to_less_fraud():
+    case = replace(WAVE, wave=1, new_recall=0.11, keeps_name=True, length_ms=54 * DAY, step_ms=27 * DAY)
+    assert [time_ms > case.rollout_ms for time_ms, level in trial(case, 0)[1] if level == "page"] == [True]
+
+
+def test_an_interval_is_as_wide_during_a_wave_as_its_few_misses_make_it():
+    scores = last_of(replace(WAVE, wave=10, length_ms=56 * DAY, step_ms=28 * DAY), 2).overall("7d")
+    assert scores.counts.tp[1] > 15 * scores.counts.fn[1]
+    assert scores.recall_interval[0][1] < WAVE.recall
 
 
 SLOW_MISSES = replace(
