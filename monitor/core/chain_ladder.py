@@ -162,7 +162,12 @@ class DelayFit:
         overdue, predictions = _unlabelled(older).sum(), older[PREDICTIONS]
         most = np.minimum(_FEW_UNLABELLED * predictions.sum(), _MOST_OVERDUE * predictions)
         is_plausible = (overdue < most) & (overdue > 0 and self._is_young)
-        return np.where(self._labels.sum(axis=2) < _FEW_LABELS, is_plausible, False)
+        labels = self._labels.sum(axis=2)
+        is_overdue = np.where(labels < _FEW_LABELS, is_plausible, False)
+        # Where misses come as corrections, so may hits, although no prediction lacks a label.
+        come_as_corrections = self._totals[RETRACTED + HIT].sum() > labels[MISS] / 2
+        is_overdue[HIT] |= (labels[HIT] == 0) & (labels[MISS] > 0) & come_as_corrections & self._is_young
+        return is_overdue
 
     @property
     def is_settled(self) -> bool:

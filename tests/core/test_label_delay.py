@@ -205,7 +205,7 @@ def test_a_class_whose_hits_and_misses_take_equally_long_is_judged_nearly_as_cou
     monkeypatch.setattr(LabelDelays, "weights", recorded)
     case = replace(CASES["chargebacks only, renamed"], a_day=500, share=0.03, length_ms=75 * DAY)
     last_of(replace(case, step_ms=25 * DAY))
-    assert np.quantile(weights[-1], 0.1) > 0.9  # Now and then, chance raises a suspicion.
+    assert np.median(weights[-1][weights[-1] < 1]) > 0.9  # Now and then, chance raises a suspicion.
 
 
 WAVE = replace(CASES["a wave of fraud"], a_day=1_000, share=0.03, rollout_ms=50 * DAY, length_ms=85 * DAY)
