@@ -77,6 +77,8 @@ class Matcher:
 
     def undeclared(self, value: LabelValue) -> tuple[str, ...]:
         """The spellings in this value that match no label."""
+        if value in _FEEDBACK:
+            return ()
         if self.multi_label:
             return tuple(text for text in self._members(value) if self.labels.index(text) == UNDECLARED)
         return (str(value),) if self.labels.index(value) == UNDECLARED else ()

@@ -92,6 +92,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     dip: Alert | None = None
     early_s: int = NEVER  # Of the day's first miss that came under rule 32.
     past_misses: dict[str, tuple[int, int]] = {}  # By version: misses and seconds that rule 32 leaves out.
+    successor: list[Cusum] = []  # As `falls`, for the version in service alone (rule 34).
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -103,7 +104,13 @@ class RecallTest(Struct, array_like=True, gc=False):
         second, steps, seconds, rates, hits, misses, self.position, version, _, odds = step
         self.last_s = second
         counts = None  # By version, where that matters.
-        if self.pages or context.rolled_back or len(context.serving) > 1 or version is None:
+        if (
+            version is None
+            or context.serving != [version]
+            or self.pages
+            or self.successor
+            or context.rolled_back
+        ):
             if not (counts := self._feed_pages(step, context)):
                 return
             hits, misses = map(sum, zip(*counts.values(), strict=True))
@@ -145,6 +152,8 @@ class RecallTest(Struct, array_like=True, gc=False):
             return
         if counts and len(context.serving) > 1:
             self._compare_versions(second, counts, context)
+        elif counts and context.serving:
+            self._judge_successor(second, counts, odds, context)
 
     def _judge_retries_or_page(self, level: float, odds: float | None, second: int, context: Context) -> bool:
         """True if it is either, and the evidence has been used up."""
@@ -233,6 +242,8 @@ class RecallTest(Struct, array_like=True, gc=False):
     def end_day(self, second: int, elapsed_s: int, context: Context) -> None:
         lasting = self.lasting
         self.early_s = NEVER
+        if not any(each.level for each in self.successor):
+            self.successor = []
         self.baseline.age(elapsed_s)
         for each in self.falls + lasting.falls:
             each.record *= 0.5 ** (elapsed_s / rules.RECORD_HALF_LIFE_S)
@@ -272,6 +283,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     def retire(self, version: str, second: int, position: int, context: Context) -> None:
         self.healed.pop(version, None)
         self.past_misses.pop(version, None)
+        self.successor = []
         self.control.retire(version)
         if len(context.serving) < 2:
             self.control = Control()
@@ -353,6 +365,21 @@ class RecallTest(Struct, array_like=True, gc=False):
                     self._heal_page(page, second)
                     self._resolve(version, "recovered", second, context)
         return counts
+
+    def _judge_successor(self, second: int, counts: ByVersion, odds: float | None, context: Context) -> None:
+        """Rule 34."""
+        (version,) = context.serving
+        if not self.successor and counts.keys() != {version}:
+            self.successor = cusums(rules.FALLS)
+        hits, misses = counts.get(version, (0.0, 0.0))
+        if misses:
+            set_bars(self.falls, self.lowest_bar, self.record_weight)
+            for own, pooled in zip(self.successor, self.falls, strict=False):
+                own.set_null(pooled.null)
+                own.bar = pooled.bar
+        add_step(self.successor, second, hits, misses, odds)
+        if misses and not context.is_waiting and (verdict := self._verdict(self.successor, [])):
+            self._page(*verdict, version, second, context)
 
     def _compare_versions(self, second: int, counts: ByVersion, context: Context) -> None:
         control, serving = self.control, context.serving
@@ -447,12 +474,12 @@ class RecallTest(Struct, array_like=True, gc=False):
     def _forget_evidence(self) -> None:
         self.level = self.peak = 0.0
         self.baseline.drop_pending()
-        self.control.versions, self.past_misses = {}, {}
+        self.control.versions, self.past_misses, self.successor = {}, {}, []
         for each in self.falls + self.minimum:
             each.reset()
 
     def _cusums(self) -> list[Cusum]:
-        return self.falls + self.minimum + self.control.cusums()
+        return self.falls + self.minimum + self.successor + self.control.cusums()
 
     def _misses(self, from_s: int, until_s: int, context: Context) -> list[Miss]:
         new = context.steps.misses((self.segment, self.label), from_s, until_s) if context.steps else []

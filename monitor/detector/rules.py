@@ -140,7 +140,9 @@ RISE = 1.15
 # 30. If a version's hits are labelled sooner than its misses, or later, each label is judged against the
 #     share of hits that a healthy version would show at that moment, at its lower confidence bound.
 #     Baselines learn from labels that are weighted to undo the difference. Such labels do not come at the
-#     rate of the traffic, so rules 19 and 22 do not apply to them.
+#     rate of the traffic, so rules 19 and 22 do not apply to them. A class whose own hits and misses take
+#     equally long is judged as counted. Quick hits above their usual rate are taken for a rise in prevalence,
+#     which brings more misses later.
 
 # 31. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
 #     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
@@ -158,7 +160,8 @@ EARLY_SHARE = 0.5
 RETIRED_S = 15 * MINUTE_S
 RETIRED_PREDICTIONS = 100
 
-# 34. Truths that still come for a version that paged and was retired are ignored, for 90 days.
+# 34. Truths that still come for a version that paged and was retired are ignored, for 90 days. Those of other
+#     retired versions count, so the one that serves is also judged alone, lest their hits hide its fall.
 ROLLED_BACK_S = 90 * DAY_S
 
 # 35. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an

@@ -139,6 +139,13 @@ def test_settings_that_run_would_refuse_for_their_memory_are_refused(check, monk
         check(events_jsonl=[GOOD], models={"risk": MODEL})
 
 
+def test_feedback_that_only_says_right_or_wrong_is_no_undeclared_truth(check):
+    events = [{"prediction": label, "up": up} for label in MODEL["labels"] for up in (True, False)] * 20
+    outcome = check(events_jsonl=events, models={"risk": MODEL}, fields={"correct": "up"})
+    assert not outcome.says("undeclared")
+    assert outcome.status == 0
+
+
 def test_posting_from_other_machines_needs_a_token_here_too(check):
     outcome = check("--http", models={"risk": MODEL})
     assert outcome.says("http has no messages")

@@ -446,6 +446,13 @@ def late_truths_for_a_version_that_was_rolled_back_do_not_page_again():
     return story.collapse(version="v2", gap=MINUTE).as_late_truths().raised() == ["baseline"]
 
 
+@rule(34, RecallTest, "_judge_successor", lambda *_: None)
+def late_hits_of_a_retired_version_do_not_hide_the_collapse_of_the_next():
+    story = Story().healthy().healthy(2_000, version="v2", label="A").collapse(30, version="v2", gap=10)
+    story.healthy(300, beside=True).as_late_truths()
+    return [each.key.version for each in pages(story.changes())] == ["v2"]
+
+
 def sessions(story, count):
     for _ in range(count):
         story.play(100, "hmmm", gap=10).play(400, "h", gap=10).pause(DAY - 5_000)
