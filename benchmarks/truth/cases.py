@@ -112,6 +112,7 @@ class Case:
     length_ms: int = 85 * DAY
     step_ms: int = DAY
     a_day: int = 2_500
+    busy_ms: int = DAY  # Of each day. The rest has no traffic.
     share: float = 0.005
     wave: float = 1  # The share is so many times as high for a week from `rollout_ms`.
     horizon_ms: int = 45 * DAY
@@ -196,6 +197,7 @@ def share_at(case, time_ms):
 def events_of(case, random):
     count = random.poisson(case.a_day * case.length_ms / DAY)
     time_ms = START + np.sort(random.integers(0, case.length_ms, count))
+    time_ms -= time_ms % DAY * (DAY - case.busy_ms) // DAY
     has_changed = (time_ms >= START + case.rollout_ms) & (case.new_recall is not None)
     truth = random.random(count) < share_at(case, time_ms)
     recall = np.where(has_changed, case.new_recall or 0, case.recall)

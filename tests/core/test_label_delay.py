@@ -36,7 +36,6 @@ from benchmarks.truth.cases import (
 )
 from monitor.core.batch import DEFAULT_MODEL
 from monitor.core.chain_ladder import time_bins
-from monitor.core.label_delay import LabelDelays
 from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import Scores, ratio
 from monitor.core.streams import Stream
@@ -194,18 +193,9 @@ def test_a_poor_recall_pages_as_soon_in_a_backlog_as_live_if_hits_and_misses_com
     assert backlog == live
 
 
-def test_a_class_whose_hits_and_misses_take_equally_long_is_judged_nearly_as_counted(monkeypatch):
-    weights, weigh = [], LabelDelays.weights
-
-    def recorded(delays, examples):
-        found = weigh(delays, examples)
-        weights.append(found.weight[examples.truth == 1] if found else np.ones(1))
-        return found
-
-    monkeypatch.setattr(LabelDelays, "weights", recorded)
-    case = replace(CASES["chargebacks only, renamed"], a_day=500, share=0.03, length_ms=75 * DAY)
-    last_of(replace(case, step_ms=25 * DAY))
-    assert np.median(weights[-1][weights[-1] < 1]) > 0.9  # Now and then, chance raises a suspicion.
+def test_a_daily_cycle_hides_no_poor_recall_if_hits_and_misses_take_equally_long():
+    case = replace(CASES["ok for all"], recall=0.3, busy_ms=6 * HOUR, length_ms=36 * DAY, step_ms=12 * DAY)
+    assert "page" in [level for _, level in trial(case, 0)[1]]
 
 
 WAVE = replace(CASES["a wave of fraud"], a_day=1_000, share=0.03, rollout_ms=50 * DAY, length_ms=85 * DAY)
