@@ -25,7 +25,8 @@ class LastingTest(Struct, array_like=True):
         """Gives the evidence, if it has reached its bar."""
         self.days += 1
         self.first_s = min(self.first_s, day_s)
-        null = target.null(self.fixed) if target.given or self.days >= rules.FIRST_JUDGED_DAY else 0
+        is_known = self.days >= rules.FIRST_JUDGED_DAY and self.fixed.examples >= rules.FIRST_JUDGED_EXAMPLES
+        null = target.null(self.fixed) if target.given or is_known else 0
         day_nats = target.chance_bar(rules.DAY_S) / rules.LASTING_DAYS
         days = rules.LASTING_DAYS_IN_RUNS if has_runs else rules.LASTING_DAYS
         set_bars(self.falls, days * day_nats - 1e-9, has_runs)

@@ -129,8 +129,10 @@ LASTING_DAYS = 3
 LASTING_DAYS_IN_RUNS = 5
 
 # 28. Its baseline is learned for 30 days and 300 examples, and then fixed, so slow decay is not absorbed.
+#     Nothing is judged by it before day 8 and 150 examples, or a lucky start would never be diluted.
 LEARNING_S = 30 * DAY_S
 FIRST_JUDGED_DAY = 8
+FIRST_JUDGED_EXAMPLES = 150
 
 # 29. The fixed baseline of rule 28 moves up to 30 later days whose recall was clearly 15% higher.
 RISE = 1.15

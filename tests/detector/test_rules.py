@@ -285,6 +285,12 @@ def one_good_first_day_is_no_baseline():
     return days_of(days_of(Story(), 1, 0.9), 20, 0.75).raised() == []
 
 
+@rule(28, FIRST_JUDGED_EXAMPLES=0)
+def a_lucky_first_week_does_not_become_the_fixed_baseline():
+    story = Story().play(80, "h" * 15 + "m", gap=DAY // 10)
+    return story.play(900, "hhhmhhhmhm", gap=DAY // 10).raised() == []
+
+
 @rule(29, RISE=inf)
 def decay_from_a_later_and_better_level_raises_a_ticket():
     story = Story()
