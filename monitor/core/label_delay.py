@@ -78,6 +78,7 @@ class LabelDelays:
         self._has_older_pairs = False  # Of predictions from before the tables began.
         self._fitted_s = 0
         self._fit: DelayFit | None = None
+        self._prevalence_changes: dict[int, Floats] = {}  # Of that fit, by the first row of its cohorts.
         self._first_hit_s: int | None = None
         self._cohorts = np.zeros((0, len(Cohorts._fields)), np.int64)
         # Rows of `Cohorts` with a first column more: the time of the fit that is to take the row in.
@@ -245,15 +246,22 @@ class LabelDelays:
             cuts = range(_AT_ONCE, len(alike), _AT_ONCE)
             columns = (np.split(column[rows][alike.first_rows], cuts) for column in (time_s, label, is_given))
             lowest = np.concatenate(list(map(partial(fit.lowest_odds, predictions), *columns)))
-            change = prevalence_change(fit, int(own.keys.min(initial=end_s)))
+            change = self._prevalence_change(fit, int(own.keys.min(initial=end_s)))
             odds[rows] = lowest[alike.of_rows()] * change[label[rows]]
         return odds
+
+    def _prevalence_change(self, fit: DelayFit, since_s: int) -> Floats:
+        """Streams that began in the same cohort share it, until the next fit."""
+        row = int(fit.cohorts.start_s.searchsorted(since_s))
+        if row not in self._prevalence_changes:
+            self._prevalence_changes[row] = prevalence_change(fit, since_s)
+        return self._prevalence_changes[row]
 
     def _needs(self, outcomes: Outcomes) -> bool:
         return outcomes.label_delay_ms is not None or self._settings.sampled
 
     def _refit(self) -> None:
-        self._fit, cohorts = None, Cohorts(*self._cohorts.T)
+        self._fit, self._prevalence_changes, cohorts = None, {}, Cohorts(*self._cohorts.T)
         if self._first_s is not None and (cohorts.kind == EVENTS).any():
             self._fit = DelayFit(
                 self._settings,
