@@ -45,7 +45,7 @@ class Trial:
 
     def __init__(self, traffic, source, folder):
         self._traffic, self._folder = traffic, folder
-        self._random = random.Random(0)
+        self._random, self._longest_life_s = random.Random(0), _LONGEST_LIFE_S
         self._config = folder / "config.yaml"
         model = {"labels": LABELS, "segments": ["region"]}
         join = {"join": {"horizon": f"{HORIZON_S}s"}} if traffic.join else {}
@@ -57,7 +57,11 @@ class Trial:
         drains = 0
         while kills:
             landed, alerts = self._run(kills)
-            assert landed, "the backlog was read before it could be disturbed; use more events"
+            if not landed:  # The faster the machine, the sooner a kill must come.
+                self._longest_life_s /= 4
+                assert self._longest_life_s > 0.002, (
+                    "the backlog is read before it can be disturbed; use more events"
+                )
             assert alerts == self.alerts, f"alerts differ: {sorted(alerts.items() ^ self.alerts.items())}"
             kills, drains = kills - landed, drains + 1
         return drains
@@ -74,7 +78,7 @@ class Trial:
         shown = 0
         for landed in range(kills):
             shown = self._wait_for_progress(monitor, shown)
-            time.sleep(self._random.uniform(0, _LONGEST_LIFE_S))
+            time.sleep(self._random.uniform(0, self._longest_life_s))
             if _messages(monitor) >= len(self._traffic.records):
                 return landed
             monitor.kill()

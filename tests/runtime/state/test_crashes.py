@@ -21,7 +21,7 @@ IDS_PER_SAVE = 50
 
 @pytest.fixture(scope="module", params=[False, True], ids=["paired", "joined"])
 def traffic(request):
-    return Traffic(200_000 if request.param else 800_000, join=request.param)
+    return Traffic(400_000 if request.param else 1_600_000, join=request.param)
 
 
 @pytest.mark.parametrize("source", ["file", "kafka"])
