@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from monitor.core.columns import Coded, Floats, Ints, Table
+from monitor.core.columns import Coded, Columnar, Floats, Ints
 from monitor.core.grouping import sum_by
 
 DEFAULT_MODEL = "default"
@@ -51,7 +51,7 @@ class UnreadId(Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class Batch(Table):
+class Batch(Columnar):
     BLANKS: ClassVar = {"id": None, "confidence": np.nan}
 
     time_ms: Ints

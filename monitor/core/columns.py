@@ -113,7 +113,7 @@ class Coded(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Table:
+class Columnar:
     """A base for dataclasses whose fields are columns of one length, or dicts of columns, or None."""
 
     # The value in each optional column that stands for none.

@@ -34,7 +34,7 @@ from monitor.core.labels import AGREED, NOTHING, SET_SHAPE, UNDECLARED
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
 from monitor.core.scores import ratio
-from monitor.core.trend import History, prevalence_change, trend_of
+from monitor.core.trend import CohortCounts, prevalence_change, trend_of
 from monitor.core.window import with_part
 
 _KEPT_HORIZONS, _KEPT_S = 3, 7 * 86_400  # Cohorts are kept for the longer of these.
@@ -372,7 +372,7 @@ class DelaysView:
             np.add.at(labels, (own.outcome, own.label, cohort), own.counts * (cohort >= 0))
         first_s, end_s = start_s.clip(self.fit.first_s), (start_s + widths_s).clip(None, self.now_s)
         is_kept = first_s >= self.fit.cohorts.start_s[0]  # Older labels have been dropped, unlike volumes.
-        history = History(first_s, end_s, 1.0 * predictions * is_kept, labels * is_kept)
+        history = CohortCounts(first_s, end_s, 1.0 * predictions * is_kept, labels * is_kept)
         return trend_of(history, self.fit, start_ms / 1000, min(end_ms / 1000, self.now_s), self.now_s)
 
     def _volumes_of(self, streams: Collection[int]) -> Cells:

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.core.batch import Batch
-from monitor.core.columns import Bools, Coded, Floats, Ints, Table
+from monitor.core.columns import Bools, Coded, Columnar, Floats, Ints
 
 
 @dataclass(frozen=True)
-class Outcomes(Table):
+class Outcomes(Columnar):
     """One row an event, in source order. A multi-label event has one row for each label that it involves.
 
     `truth` and `prediction` are label indices or reserved ones, which are all larger. So a row is an example

@@ -24,7 +24,7 @@ from monitor.core.scores import ratio
 _RECENT_HITS = 30  # A class's present prevalence is judged over the time that so many usually take.
 
 
-class History(NamedTuple):
+class CohortCounts(NamedTuple):
     """Of one stream, by cohort."""
 
     start_s: Ints
@@ -33,7 +33,9 @@ class History(NamedTuple):
     labels: Floats  # The hits and the misses so far. By outcome, class and cohort.
 
 
-def trend_of(history: History, fit: DelayFit, start_s: Floats | float, end_s: float, now_s: int) -> Trend:
+def trend_of(
+    history: CohortCounts, fit: DelayFit, start_s: Floats | float, end_s: float, now_s: int
+) -> Trend:
     """For the labels between two times. The start may be by class."""
     predictions, labels = history.predictions, history.labels
     middle_s = (history.start_s + history.end_s) / 2
@@ -91,7 +93,7 @@ def prevalence_change(fit: DelayFit, since_s: int) -> Floats:
     table = np.zeros((EVENTS + 1, fit.classes + 1, len(starts_s)))
     np.add.at(table, (kind, label, cohort), counts)
     ends_s = np.add(*time_bins(starts_s, fit.fitted_s, COHORTS_AN_OCTAVE))
-    history = History(starts_s, ends_s, table[PREDICTIONS].sum(axis=0), table[: MISS + 1])
+    history = CohortCounts(starts_s, ends_s, table[PREDICTIONS].sum(axis=0), table[: MISS + 1])
     hits = table[HIT].sum(axis=1)
     span_s = (fit.fitted_s - starts_s[0]) * _RECENT_HITS / hits.clip(_RECENT_HITS)
     trend = trend_of(history, fit, fit.fitted_s - span_s, fit.fitted_s, fit.fitted_s)

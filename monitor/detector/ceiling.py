@@ -39,7 +39,7 @@ class _Increments(NamedTuple):
         return within
 
 
-_History = tuple[Ints, list[_Increments]]  # The counts before the events in hand, and what those add.
+_RunningCounts = tuple[Ints, list[_Increments]]  # The counts before the events in hand, and what those add.
 
 
 class Ceilings:
@@ -98,7 +98,9 @@ class Ceilings:
         return np.zeros((5, self._classes + 1), np.int64)
 
 
-def _marks(version: str, early: Events, of_version: _History, of_model: _History) -> Iterator[Mark]:
+def _marks(
+    version: str, early: Events, of_version: _RunningCounts, of_model: _RunningCounts
+) -> Iterator[Mark]:
     moments = Groups(early.truth, early.second)
     label, second = early.truth[moments.first_rows], early.second[moments.first_rows]
 

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from monitor.core.columns import Bools, Coded, Ints, Table, run_starts
+from monitor.core.columns import Bools, Coded, Columnar, Ints, run_starts
 from monitor.core.columns import Rows as Selection
 from monitor.core.grouping import Groups
 from monitor.core.label_delay import Weights
@@ -37,7 +37,7 @@ Weigh = Callable[[Coded[Stream], Ints, Ints, Ints, Bools], Weights | None]  # `M
 
 
 @dataclass(frozen=True)
-class Events(Table):
+class Events(Columnar):
     """What the detector keeps of outcomes. Equal events are one row, with the position of the last."""
 
     BLANKS: ClassVar = {"observations": 1}
