@@ -12,7 +12,6 @@ hits first, and a retired one shows only its misses. To allow for that:
 None of this applies until delay is shown to depend on the outcome. Until it could be, see `is_too_early`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, exp, log2
@@ -25,6 +24,7 @@ from monitor.core.completeness import FALSE_POSITIVE, HIT, MISS, Coverage, Expos
 from monitor.core.grouping import Groups, sum_by
 from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import ratio
+from monitor.core.time_bins import Cumulative, Due, time_bins
 
 _PROMPT_S = 60  # Shorter delays are all one bucket. Each later bucket ends √2 times as late as it begins.
 COHORTS_AN_OCTAVE, VOLUMES_AN_OCTAVE = 4, 8  # Bins of time merge as they age; see `time_bins`.
@@ -47,8 +47,6 @@ _ODDS_PREDICTIONS = 200  # The odds at a moment are those of the span of a strea
 # `EVENTS` count observations; see `Batch`.
 RETRACTED, PREDICTIONS, EVENTS = 3, 6, 7
 
-Due = Callable[[Floats], Floats]  # For each delay, the predictions whose labels it would bring in some span.
-
 
 class Cohorts(NamedTuple):
     """The run-off triangle, as sparse columns. A cohort is the predictions of one bin of time."""
@@ -67,24 +65,6 @@ class Cohorts(NamedTuple):
         shape = EVENTS + 1, classes + 1
         sums = np.bincount(self.kind * shape[1] + self.label, self.counts, shape[0] * shape[1])
         return sums.reshape(shape).astype(np.float64)
-
-
-class Cumulative(NamedTuple):
-    """The number of predictions before each time, for `np.interp`."""
-
-    times_s: Floats
-    totals: Floats
-
-    @staticmethod
-    def of(starts_s: Ints, widths_s: Ints, counts: Ints, first_s: int, now_s: int) -> "Cumulative":
-        """Each count is spread evenly over its bin."""
-        times_s = np.column_stack([starts_s, starts_s + widths_s]).ravel()
-        totals = np.column_stack([np.zeros(len(counts)), counts]).ravel().cumsum()
-        times_s = times_s.clip(first_s, max(now_s, first_s + 1))
-        return Cumulative(np.append(float(first_s), times_s), np.append(0.0, totals))
-
-    def due_between(self, start_s: Floats | Ints | float, end_s: Floats | Ints | float) -> Due:
-        return lambda delay_s: np.interp(end_s - delay_s, *self) - np.interp(start_s - delay_s, *self)
 
 
 class _Distribution(NamedTuple):
@@ -547,14 +527,3 @@ def _points_within(low_s: Floats, high_s: Floats) -> Floats:
     return np.column_stack(
         [low_s * (1 - 1 / VOLUMES_AN_OCTAVE), inside, high_s * (1 + 1 / VOLUMES_AN_OCTAVE)]
     )
-
-
-def time_bins(time_s: Ints, now_s: Ints | int, an_octave: int) -> tuple[Ints, Ints]:
-    """The start and width of each time's bin: a power of 2, and at most its age divided by `an_octave`.
-
-    A later `now_s` only merges whole bins, so the result does not depend on how often it is applied.
-    """
-    widths_s = 1 << np.frexp(np.maximum((now_s - time_s) // an_octave, 1))[1].astype(np.int64) - 1
-    is_too_wide = now_s - (time_s // widths_s + 1) * widths_s < an_octave * widths_s
-    widths_s = np.maximum(widths_s >> is_too_wide, 1)
-    return time_s // widths_s * widths_s, widths_s

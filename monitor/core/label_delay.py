@@ -22,10 +22,8 @@ from monitor.core.chain_ladder import (
     RETRACTED,
     VOLUMES_AN_OCTAVE,
     Cohorts,
-    Cumulative,
     DelayFit,
     bucket_edges,
-    time_bins,
 )
 from monitor.core.columns import Bools, Coded, Floats, Ints
 from monitor.core.completeness import FALSE_POSITIVE, HIT, MISS, Exposure, Pending, Trend, largest_of_others
@@ -34,6 +32,7 @@ from monitor.core.labels import AGREED, NOTHING, SET_SHAPE, UNDECLARED
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
 from monitor.core.scores import ratio
+from monitor.core.time_bins import Cumulative, time_bins
 from monitor.core.trend import CohortCounts, prevalence_change, trend_of
 from monitor.core.window import with_part
 

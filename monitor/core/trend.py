@@ -15,11 +15,11 @@ from monitor.core.chain_ladder import (
     LONGEST_BATCH_S,
     PREDICTIONS,
     DelayFit,
-    time_bins,
 )
 from monitor.core.columns import Floats, Ints
 from monitor.core.completeness import HIT, MISS, TREND_Z, Rate, Trend
 from monitor.core.scores import ratio
+from monitor.core.time_bins import time_bins
 
 _RECENT_HITS = 30  # A class's present prevalence is judged over the time that so many usually take.
 

@@ -35,10 +35,10 @@ from benchmarks.truth.cases import (
     uniform,
 )
 from monitor.core.batch import DEFAULT_MODEL
-from monitor.core.chain_ladder import time_bins
 from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import Scores, ratio
 from monitor.core.streams import Stream
+from monitor.core.time_bins import time_bins
 from monitor.detector.alerts import RECALL_DROP
 from monitor.engine.engine import Engine
 
