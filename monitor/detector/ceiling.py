@@ -53,7 +53,8 @@ class Ceilings:
         """Gives a mark for each of the `early_misses` that the rule applies to."""
         tables = examples, predictions, early_misses
         groups = [dict(table.version.groups()) for table in tables]
-        of_model = sum(self._counts.values(), self._no_counts()), self._increments(examples, predictions)
+        if len(early_misses):
+            of_model = sum(self._counts.values(), self._no_counts()), self._increments(examples, predictions)
         for version in sorted({*groups[0], *groups[1]}):
             labels, made, early = (
                 table[rows.get(version, slice(0))] for table, rows in zip(tables, groups, strict=True)

@@ -92,7 +92,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     dip: Alert | None = None
     early_s: int = NEVER  # Of the day's first miss that came under rule 32.
     past_misses: dict[str, tuple[int, int]] = {}  # By version: misses and seconds that rule 32 leaves out.
-    successor: list[Cusum] = []  # As `falls`, for the version in service alone (rule 34).
+    successor: list[Cusum] = []  # As `falls` and `minimum`, for the version in service alone (rule 34).
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -367,10 +367,10 @@ class RecallTest(Struct, array_like=True, gc=False):
         return counts
 
     def _judge_successor(self, second: int, counts: ByVersion, odds: float | None, context: Context) -> None:
-        """Rule 34."""
+        """Judges the version in service alone, while a retired one's labels still come (rule 34)."""
         (version,) = context.serving
         if not self.successor and counts.keys() != {version}:
-            self.successor = cusums(rules.FALLS)
+            self.successor = cusums(rules.FALLS) + self.target.minimum_tests()
         hits, misses = counts.get(version, (0.0, 0.0))
         if misses:
             set_bars(self.falls, self.lowest_bar, self.record_weight)
@@ -378,7 +378,10 @@ class RecallTest(Struct, array_like=True, gc=False):
                 own.set_null(pooled.null)
                 own.bar = pooled.bar
         add_step(self.successor, second, hits, misses, odds)
-        if misses and not context.is_waiting and (verdict := self._verdict(self.successor, [])):
+        falls, minimum = self.successor[: len(self.falls)], self.successor[len(self.falls) :]
+        verdict = self._verdict(falls, minimum) if misses and not context.is_waiting else None
+        # Its own traffic is not known, so only their length tells misses from retries.
+        if verdict and second - verdict[1].began_s >= rules.RETRIES_S:
             self._page(*verdict, version, second, context)
 
     def _compare_versions(self, second: int, counts: ByVersion, context: Context) -> None:

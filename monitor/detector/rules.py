@@ -163,7 +163,8 @@ RETIRED_S = 15 * MINUTE_S
 RETIRED_PREDICTIONS = 100
 
 # 34. Truths that still come for a version that paged and was retired are ignored, for 90 days. Those of other
-#     retired versions count, so the one that serves is also judged alone, lest their hits hide its fall.
+#     retired versions count, so the one that serves is also judged alone, lest their hits hide its fall. Such
+#     a fall must outlast the 15 minutes of rule 22.
 ROLLED_BACK_S = 90 * DAY_S
 
 # 35. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an

@@ -452,10 +452,27 @@ def late_truths_for_a_version_that_was_rolled_back_do_not_page_again():
     return story.collapse(version="v2", gap=MINUTE).as_late_truths().raised() == ["baseline"]
 
 
+def beside_late_hits(steps, pattern, **how):
+    """v2 has replaced v1, whose truths still come."""
+    story = (
+        Story().healthy().healthy(2_000, version="v2", label="A").play(steps, pattern, version="v2", **how)
+    )
+    return story.play(steps, "h", examples=10, beside=True).as_late_truths()
+
+
+def test_late_hits_of_a_retired_version_do_not_hide_a_breach_of_min_recall():
+    assert beside_late_hits(1_500, "hmhmh").raised(min_recall={"C": 0.75}) == ["min_recall"]
+
+
+def test_a_minute_of_retries_does_not_page_beside_such_hits():
+    story = beside_late_hits(1_500, "hhhhm")
+    assert story.collapse(60, examples=2, version="v2", beside=True).raised() == []
+
+
 @rule(34, RecallTest, "_judge_successor", lambda *_: None)
 def late_hits_of_a_retired_version_do_not_hide_the_collapse_of_the_next():
-    story = Story().healthy().healthy(2_000, version="v2", label="A").collapse(30, version="v2", gap=10)
-    story.healthy(300, beside=True).as_late_truths()
+    story = Story().healthy().healthy(2_000, version="v2", label="A").collapse(120, version="v2", gap=10)
+    story.healthy(1_200, beside=True).as_late_truths()
     return [each.key.version for each in pages(story.changes())] == ["v2"]
 
 
