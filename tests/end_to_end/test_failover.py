@@ -17,7 +17,6 @@ def test_each_event_counts_once_while_leaders_move_and_a_broker_is_killed(start_
     worker.stop()
 
     second = start_server(SecondBroker, kafka)
-    wait_until(lambda: len(kafka.admin.list_topics().brokers) == 2)
     topic = kafka.create_topic(partitions=PARTITIONS, replicas=2)
     start_monitor("worker", *common, "--topic", topic, "--counts-topic", counts, "--group", "h")
     monitors = [
@@ -26,7 +25,7 @@ def test_each_event_counts_once_while_leaders_move_and_a_broker_is_killed(start_
     ]
 
     def partitions():
-        return kafka.admin.list_topics().topics[topic].partitions.values()
+        return kafka.metadata(topic).topics[0].partitions
 
     def load_until(condition):
         def send():
@@ -42,13 +41,13 @@ def test_each_event_counts_once_while_leaders_move_and_a_broker_is_killed(start_
         )
 
     def leaders():
-        return {each.leader for each in partitions()}
+        return {each.leader_id for each in partitions()}
 
     load_until(lambda: leaders() == {1, 2})
     second.kill()
     load_until(lambda: leaders() == {1})
     second.start()
-    load_until(lambda: all(len(each.isrs) == 2 for each in partitions()))
+    load_until(lambda: all(len(each.isr_nodes) == 2 for each in partitions()))
     every = [TopicPartition(topic, number) for number in range(PARTITIONS)]
     kafka.admin.elect_leaders(ElectionType.PREFERRED, every).result()
     load_until(lambda: leaders() == {1, 2})

@@ -43,14 +43,13 @@ def test_a_broker_cut_off_from_its_controller_is_not_believed(kafka, start_serve
     """It goes on saying that it leads the partition, and that nothing new has come."""
     with closing(Proxy(kafka.controller)) as proxy:
         stale = start_server(SecondBroker, kafka, proxy.address)
-        wait_until(lambda: len(kafka.admin.list_topics().brokers) == 2)
         topic = "led-by-2"
         kafka.admin.create_topics([NewTopic(topic, 1, replica_assignment=[[2, 1]])])[topic].result()
         kafka.wait_for_topic(topic, 1)
         kafka.produce(topic, numbers(0, 10))
         reader = Reader(stale.address, [topic]).drain(10)
     with closing(reader):
-        wait_until(lambda: kafka.producer().list_topics(topic, 30).topics[topic].partitions[0].leader == 1)
+        wait_until(lambda: kafka.metadata(topic).topics[0].partitions[0].leader_id == 1)
         kafka.produce(topic, numbers(10, 20))
         reader.drain(20).restart()  # It now begins at the stale broker, with an offset beyond that one's log.
         kafka.produce(topic, numbers(20, 30))

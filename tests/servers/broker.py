@@ -166,15 +166,27 @@ class Kafka(Server):
             entity=[kind.EntryData.EntityData(entity_type="client-id", entity_name="recall-monitor")],
             ops=[kind.EntryData.OpData(key=key, value=rate, remove=remove) for key, rate in rates.items()],
         )
+        (changed,) = self._ask(kind(entries=[entry])).entries
+        if changed.error_code:
+            raise RuntimeError(f"the quota was not changed: {changed}")
+
+    def metadata(self, *topics):
+        """This broker's own view. librdkafka would ask any broker, even one that is stale or dead."""
+        kind = protocol("MetadataRequest")
+        names = [kind.MetadataRequestTopic(name=topic) for topic in topics]
+        return self._ask(kind(topics=names, allow_auto_topic_creation=False))
+
+    def _ask(self, request):
         responses = []
         with closing(EventLoop(KafkaSettings(brokers=self.address, topics="none"))) as loop:
             connection = BrokerConnection(loop, Address("127.0.0.1", self.port))
-            connection.start(lambda _: connection.send(kind(entries=[entry])), responses.append)
+            connection.start(lambda _: connection.send(request), responses.append)
             loop.wait(30)
             error = connection.collect()
             connection.close()
-        if not responses or responses[0].entries[0].error_code:
-            raise RuntimeError(f"the quota was not changed: {error or responses}")
+        if not responses:
+            raise RuntimeError(f"Kafka at {self.address} did not answer: {error}")
+        return responses[0]
 
     def partition_count(self, topic):
         found = self.admin.list_topics(timeout=30).topics.get(topic)
@@ -231,7 +243,12 @@ class SecondBroker(Kafka):
         Server.__init__(self, folder)
         self.version, self.scram_bits = first.version, first.scram_bits
         self.controller = controller or first.controller
+        self._first = first
         self._format()
+
+    def is_ready(self):
+        """Each must list both, since librdkafka fails its requests to a broker that a response leaves out."""
+        return super().is_ready() and all(len(each.metadata().brokers) == 2 for each in (self._first, self))
 
     def _properties(self):
         yield "process.roles", "broker"
