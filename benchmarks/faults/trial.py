@@ -48,7 +48,8 @@ FAULTS = [
         DEPLOYMENTS,
     ),
     Fault("fetch quota", lambda trial: trial.kafka.quota(consumer_byte_rate=500), DEPLOYMENTS),
-    Fault("produce quota", lambda trial: trial.kafka.quota(producer_byte_rate=20), ("workers",)),
+    # At 20 bytes a second, counts would still get through about once a minute.
+    Fault("produce quota", lambda trial: trial.kafka.quota(producer_byte_rate=5), ("workers",)),
     Fault("frozen broker", lambda trial: trial.kafka.frozen(), DEPLOYMENTS),
     Fault("broker killed", lambda trial: _killed([trial.kafka])),
     Fault("bad times", lambda trial: trial.traffic.bad_times()),
