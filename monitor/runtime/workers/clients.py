@@ -67,7 +67,7 @@ class RequestFailed(Exception):
 
 
 class TryAgain(RequestFailed):
-    """Nothing is broken: the group is rebalancing, a coordinator has moved, or a quota has been reached."""
+    """It should pass by itself, as a rebalance, a coordinator's move or a quota's wait does."""
 
 
 class Cluster:
@@ -187,13 +187,14 @@ class GroupMember:
         return list(map(tuple, protocol("ConsumerProtocolAssignment").decode(assignment).partitions()))
 
     def committed(self, partitions: Collection[Partition]) -> list[SavedOffset]:
-        """If their last owner left a transaction open, this waits for its outcome."""
+        """If their last owner left a transaction open, this waits a while for its outcome."""
         request_type = protocol("OffsetFetchRequest")
         topics = [
             request_type.OffsetFetchRequestTopic(name=topic, partition_indexes=numbers)
             for topic, numbers in client.by_topic(partitions).items()
         ]
         request = request_type(group_id=self.group_id, topics=topics, require_stable=True, version=7)
+        deadline = time.monotonic() + _REQUEST_TIMEOUT_S
         while True:
             response = self._send(request, "read offsets in")
             offsets = [(topic.name, each) for topic in response.topics for each in topic.partitions]
@@ -202,6 +203,11 @@ class GroupMember:
                 # An error comes with no offset, which must not pass for a first start.
                 self._cluster.check(codes, f'read offsets in group "{self.group_id}"')
                 return [_saved_offset(topic, each) for topic, each in offsets if each.committed_offset >= 0]
+            if time.monotonic() > deadline:
+                raise TryAgain(
+                    f'an open transaction holds offsets of group "{self.group_id}"; '
+                    "if it stays, find it with kafka-transactions.sh find-hanging"
+                )
             self._cluster.poll(0.2)
             if not self.heartbeat() or self._cluster.stop.is_set():
                 raise TryAgain(f'group "{self.group_id}" keeps rebalancing')

@@ -168,6 +168,9 @@ class CountsSource(KafkaSource):
 
     def status(self) -> SourceStatus:
         status, overdue = super().status(), self._workers.check(time.monotonic())
+        held_up = next(filter(None, (each.held_up for each in status.partitions.values())), None)
+        if overdue and held_up:  # Then the reports may be there, and out of reach.
+            overdue += f"; also, the counts topic is held up, as {held_up}"
         problem = status.problem or self._compaction or overdue
         if self._workers.is_reporting and status.up:
             # A writer may always have a transaction open. Its reports say how far the counts are complete.

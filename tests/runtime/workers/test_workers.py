@@ -4,14 +4,20 @@ import json
 import subprocess
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
 from random import Random
+from threading import Event
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 
 from monitor.config.kafka import KafkaSettings
+from monitor.config.load import load_config
 from monitor.demo.upgrade import AFTER, BEFORE, messages
+from monitor.runtime.workers import clients
+from monitor.runtime.workers import worker as worker_module
 from monitor.sources.kafka import upstream
 from tests.runtime.state.figures import nonzero, results
 from tests.servers import Monitor, wait_until
@@ -29,12 +35,13 @@ def farm(kafka, start_monitor, tmp_path):
                 "models": {"docs": {"labels": ["A", "B", "C"], **model}},
                 "windows": ["24h"],
             }
-            (tmp_path / "config.yaml").write_text(json.dumps(config))
-            self._config, self._group = ("--config", tmp_path / "config.yaml"), uuid.uuid4().hex
+            self.path, self.group = tmp_path / "config.yaml", uuid.uuid4().hex
+            self.path.write_text(json.dumps(config))
+            self._config = "--config", self.path
 
         def worker(self):
             return start_monitor(
-                "worker", *self._config, "--counts-topic", self.counts, "--group", self._group
+                "worker", *self._config, "--counts-topic", self.counts, "--group", self.group
             )
 
         def pooled(self):
@@ -190,6 +197,35 @@ def test_idle_workers_keep_reporting_and_dead_ones_are_missed(kafka, farm, monke
         monkeypatch.setattr(upstream, "REPORT_TIMEOUT_S", 2)
         assert "no worker has reported" in wait_until(lambda: status().problem)
         assert status().upstream_ms < killed_ms
+
+
+def test_a_hanging_transaction_is_named_by_the_worker_and_by_run(kafka, farm, monkeypatch):
+    monkeypatch.setattr(clients, "_REQUEST_TIMEOUT_S", 3)
+    monkeypatch.setattr(worker_module, "_MAX_SILENT_RETRYING_MS", 0)
+    monkeypatch.setattr(upstream, "REPORT_TIMEOUT_S", 1)
+    farm, stop = farm(), Event()
+    kafka.produce(farm.topic, [{"truth": "A", "prediction": "A"}] * 60)
+    hanging = kafka.producer(transactional_id=farm.group, transaction_timeout_ms=300_000)
+    hanging.init_transactions(30)
+    hanging.begin_transaction()
+    hanging.produce(farm.counts, b'{"truth": "A", "prediction": "A", "event_count": 10}')
+    with closing(Consumer(kafka.client_config(group_id=farm.group))) as member:
+        offsets = [TopicPartition(farm.topic, 0, 10)]
+        hanging.send_offsets_to_transaction(offsets, member.consumer_group_metadata(), 30)
+    hanging.flush(30)
+
+    worker = worker_module.Worker(load_config(farm.path), farm.counts, farm.group, stop)
+    settings = KafkaSettings(brokers=kafka.address, topics=farm.counts)
+    with ThreadPoolExecutor() as pool, closing(upstream.CountsSource(settings, start_ms=0)) as source:
+        pool.submit(worker.run)
+        try:
+            wait_until(lambda: "find-hanging" in (worker.snapshot.health.source_problem or ""))
+            wait_until(lambda: not source.poll(0.1) and "is open" in (source.status().problem or ""))
+            hanging.abort_transaction(30)
+            pooled = farm.pooled()
+            wait_until(lambda: events_seen(pooled) == 60 and worker.snapshot.health.source_up)
+        finally:
+            stop.set()
 
 
 def test_a_worker_that_a_quota_stops_for_minutes_says_so_and_still_stops_at_once(kafka, farm):
