@@ -8,7 +8,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from decimal import MAX_PREC, Context
+from functools import cached_property
 from hashlib import sha256
+from itertools import count
 
 import numpy as np
 
@@ -25,7 +27,7 @@ ARRIVED = 2**20 - 4  # In place of a truth, where predictions are counted as the
 SET_SHAPE = 2**19  # Indices from here up describe a whole multi-label event; see `matching`.
 RESERVED_NAMES = {UNDECLARED: "__undeclared__", AGREED: "__undeclared__", NOTHING: "__none__"}
 
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
 _EXACT = Context(prec=MAX_PREC)
 _MAX_REMEMBERED_SPELLINGS = 10_000
 _MAX_REMEMBERED_LENGTH = 200
@@ -79,14 +81,19 @@ class _IndexByText(dict[Hashable, int]):
     """A dict, so that a spelling that has been met before costs no Python call."""
 
     def __init__(self, names: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> None:
-        exact = {name: index for index, name in enumerate(names)}
-        exact = {alias: exact[name] for name, texts in aliases.items() for alias in texts} | exact
-        super().__init__([(None, NOTHING), *exact.items()])
-        self._by_form = {"": NOTHING}
-        for form, index in zip(map(loose_form, exact), exact.values(), strict=True):
-            if self._by_form.setdefault(form, index) != index and form:
-                self._by_form[form] = UNDECLARED
-        self._most = 2 * len(exact) + _MAX_REMEMBERED_SPELLINGS
+        exact = dict(zip(names, count()))
+        self._exact = {alias: exact[name] for name, texts in aliases.items() for alias in texts} | exact
+        super().__init__(self._exact.items())
+        self[None] = NOTHING
+        self._most = 2 * len(self._exact) + _MAX_REMEMBERED_SPELLINGS
+
+    @cached_property
+    def _by_form(self) -> dict[str, int]:
+        by_form = {"": NOTHING}
+        for text, index in self._exact.items():
+            if (form := loose_form(text)) and by_form.setdefault(form, index) != index:
+                by_form[form] = UNDECLARED
+        return by_form
 
     def __missing__(self, value: Hashable) -> int:
         if not isinstance(value, str):  # A set of labels, where one was expected.

@@ -31,7 +31,7 @@ ANY_MODEL = "*"
 
 
 def _scalar_as_text(given: Any) -> Any:
-    return as_text(given) if isinstance(given, int | float) else given
+    return as_text(given) if isinstance(given, (int, float)) else given
 
 
 def one_or_several(given: Any) -> Any:
@@ -126,13 +126,12 @@ class ModelSettings(Settings):
     @model_validator(mode="after")
     def _check_labels(self) -> Self:
         for key, names in (("labels", self.labels), ("segments", self.segments), ("groups", self._grouped())):
-            for name, times in Counter(names).items():
-                if times > 1:
-                    raise ValueError(f'{key} lists "{name}" {times} times; list it once')
-        for label in self.labels:
-            if not label.strip() or label in RESERVED_NAMES.values():
-                raise ValueError(f'labels cannot hold "{label}", which is blank or reserved')
+            if len(set(names)) < len(names):
+                name, times = next(each for each in Counter(names).items() if each[1] > 1)
+                raise ValueError(f'{key} lists "{name}" {times} times; list it once')
         declared = set(self.labels)
+        for label in [*filter(str.isspace, self.labels), *sorted(declared & set(RESERVED_NAMES.values()))]:
+            raise ValueError(f'labels cannot hold "{label}", which is blank or reserved')
         for key, name in self._named_classes():
             if name not in declared:
                 raise ValueError(
