@@ -36,8 +36,7 @@ class Counts:
 
     @cached_property
     def tp(self) -> Ints:
-        hits = self.scored_cells.where(self._truth == self._prediction)
-        return self._per_class(hits.truth, hits.counts)
+        return self._per_class(self._truth, self.scored_cells.counts * (self._truth == self._prediction))
 
     @cached_property
     def support(self) -> Ints:
@@ -108,13 +107,16 @@ class Counts:
 
     def largest_errors(self, most: int) -> list[tuple[str, str, int]]:
         """Truth, prediction and count of the commonest mistakes. Ties go by label order."""
+        largest = self.largest_error_cells(most)
+        truths, predictions = (map(self.name, side.tolist()) for side in (largest.truth, largest.prediction))
+        return list(zip(truths, predictions, largest.counts.tolist(), strict=True))
+
+    def largest_error_cells(self, most: int) -> Cells:
         errors = self.scored_cells.where(self.is_error)
         if len(errors) > most > 0:
             least = np.partition(errors.counts, -most)[-most]
             errors = errors.where(errors.counts >= least)
-        largest = Cells(errors.table[:, np.argsort(-errors.counts, kind="stable")[:most]])
-        truths, predictions = (map(self.name, side.tolist()) for side in (largest.truth, largest.prediction))
-        return list(zip(truths, predictions, largest.counts.tolist(), strict=True))
+        return Cells(errors.table[:, np.argsort(-errors.counts, kind="stable")[:most]])
 
     def set_shapes(self) -> tuple[Ints, Ints, Bools, Ints]:
         """For label sets: labels shared, the sum of both sizes, whether the sets are equal, and events."""
@@ -149,8 +151,12 @@ class Counts:
         return self.cells.where(_is_set_shape(self.cells.truth))
 
     def _per_class(self, index: Ints, counts: Ints) -> Ints:
-        classes = len(self.labels)
-        return totals(np.minimum(index, classes), counts, classes + 1)[:classes]
+        return per_class(index, counts, len(self.labels))
+
+
+def per_class(index: Ints, counts: Ints, classes: int) -> Ints:
+    """Reserved indices are left out."""
+    return totals(np.minimum(index, classes), counts, classes + 1)[:classes]
 
 
 def _is_set_shape(indices: Ints) -> Bools:

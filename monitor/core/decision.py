@@ -9,6 +9,7 @@ from math import isfinite
 from typing import Any, Literal, TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import FiniteFloat, model_validator
 
 from monitor.core.batch import LabelValue
@@ -128,16 +129,23 @@ class Decider:
         return self._labels.names[self._positive if score >= threshold else 1 - self._positive]
 
 
+def distinct_rows(matrix: NDArray[Any]) -> tuple[Ints, Ints]:
+    """A code for each row, and a row for each code. `np.unique` would sort the rows, which is slower."""
+    rows = Coded.of(
+        np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").ravel().tolist()
+    )
+    examples = np.zeros(len(rows.values), np.int64)
+    examples[rows.codes] = np.arange(len(rows))
+    return rows.codes, examples
+
+
 def label_sets(indicators: Bools, names: Sequence[str]) -> Coded[LabelValue]:
     """The names of the columns that are set in each row."""
-    packed = np.ascontiguousarray(np.packbits(indicators, axis=1))
-    patterns = Coded.of(packed.view(f"V{packed.shape[1]}").ravel().tolist())
-    example_rows = np.zeros(len(patterns.values), np.int64)
-    example_rows[patterns.codes] = np.arange(len(patterns))
+    codes, example_rows = distinct_rows(np.packbits(indicators, axis=1))
     rows, columns = np.divmod(np.flatnonzero(indicators[example_rows]), len(names))
     members = tuple(Coded(columns, names).to_list())
     bounds = rows.searchsorted(np.arange(len(example_rows) + 1)).tolist()
-    return Coded(patterns.codes, [members[start:end] for start, end in pairwise(bounds)])
+    return Coded(codes, [members[start:end] for start, end in pairwise(bounds)])
 
 
 def from_indicator_matrix(

@@ -131,11 +131,9 @@ class Scores:
         tp, _, fn = self._outcomes
         return self._average((tp + fn).astype(np.float64))
 
-    @property
+    @cached_property
     def micro(self) -> Average:
-        tp, fp, fn = (float(column.sum()) for column in self._outcomes)
-        scores = ratio(tp, tp + fp), ratio(tp, tp + fn), f_score(tp, fp, fn), f_score(tp, fp, fn, self.beta)
-        return Average(*map(float, scores))
+        return Average(*map(float, self._scores_of(*(float(column.sum()) for column in self._outcomes))))
 
     @property
     def accuracy(self) -> float:
@@ -160,8 +158,10 @@ class Scores:
 
     @cached_property
     def _by_class(self) -> tuple[Floats, ...]:
+        return self._scores_of(*self._outcomes)
+
+    def _scores_of(self, tp: Any, fp: Any, fn: Any) -> tuple[Floats, ...]:
         """In the order of `Average`."""
-        tp, fp, fn = self._outcomes
         f1 = f_score(tp, fp, fn)
         return (
             ratio(tp, tp + fp),

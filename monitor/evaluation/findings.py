@@ -1,12 +1,12 @@
 """What a careful reader of the scores would point out, most serious first."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 import numpy as np
 
-from monitor.core.columns import Bools, Floats, Ints
+from monitor.core.columns import Bools, Coded, Floats, Ints
 from monitor.core.completeness import Completeness, Coverage
 from monitor.core.counts import Counts
 from monitor.core.labels import loose_form
@@ -56,47 +56,46 @@ def coverage_findings(scores: Scores, settings: ModelSettings) -> Iterator[Findi
 def class_findings(scores: Scores, counts: Counts, floors: Mapping[str, float]) -> Iterator[Finding]:
     """`counts` are of events, even where the scores are weighted."""
     recall, precision = scores.recall, scores.precision
-    index_of = {label: index for index, label in enumerate(counts.labels)}
 
     def finding(
-        kind: FindingKind, holds: Bools, order: Floats | Ints, lead: str, detail: str
+        kind: FindingKind, holds: Bools, order: Floats | Ints, lead: str, detail: Callable[[int], str]
     ) -> Iterator[Finding]:
-        def describe(name: str) -> str:
-            i = index_of[name]
-            figures = detail.format(
-                recall=recall[i],
-                precision=precision[i],
-                support=counts.support[i],
-                fp=counts.fp[i],
-                floor=floors.get(name),
-            )
-            return f"{name} ({figures})"
-
         if holds.any():
-            chosen = np.flatnonzero(holds)
-            names = [counts.labels[i] for i in chosen[np.argsort(order[chosen], kind="stable")].tolist()]
-            yield Finding(kind=kind, text=f"{lead}: {listed(names, describe)}.", classes=names)
+            chosen = holds.nonzero()[0]
+            chosen = chosen[order[chosen].argsort(kind="stable")]
+            names = Coded(chosen, counts.labels).to_list()
+            described = listed(names, lambda name: f"{name} ({detail(chosen[names.index(name)])})")
+            yield Finding(kind=kind, text=f"{lead}: {described}.", classes=names)
 
-    floor = np.array([floors.get(label, 0.0) for label in counts.labels])
+    if floors:
+        floor = np.array([floors.get(label, 0.0) for label in counts.labels])
+        yield from finding(
+            "below_floor",
+            recall < floor,
+            recall,
+            "Recall under its floor",
+            lambda i: f"{recall[i]:.3f} < {floor[i]:g}",
+        )
     yield from finding(
-        "below_floor", recall < floor, recall, "Recall under its floor", "{recall:.3f} < {floor:g}"
-    )
-    yield from finding(
-        "never_recognised", recall == 0, -counts.support, "Never recognised", "0 of {support:,}"
+        "never_recognised",
+        recall == 0,
+        -counts.support,
+        "Never recognised",
+        lambda i: f"0 of {counts.support[i]:,}",
     )
     yield from finding(
         "weak",
         (recall > 0) & (np.minimum(recall, precision) < WEAK_SCORE),
         scores.f1,
         f"Recall or precision under {WEAK_SCORE}",
-        "recall {recall:.2f}, precision {precision:.2f}",
+        lambda i: f"recall {recall[i]:.2f}, precision {precision[i]:.2f}",
     )
     yield from finding(
         "never_true",
         (counts.support == 0) & (counts.fp > 0),
         -counts.fp,
         "Predicted but never a truth, so each adds 0 to the macro scores",
-        "{fp:,} predicted",
+        lambda i: f"{counts.fp[i]:,} predicted",
     )
     if scores.micro.f1 - scores.macro.f1 >= MACRO_GAP:
         padded = scores.absent == "zero" and scores.is_absent.any()
@@ -110,7 +109,7 @@ def class_findings(scores: Scores, counts: Counts, floors: Mapping[str, float]) 
         (counts.support > 0) & (counts.support < THIN_SUPPORT),
         counts.support,
         f"Under {THIN_SUPPORT} examples, so the scores are rough",
-        "{support}",
+        lambda i: str(counts.support[i]),
     )
 
 
@@ -118,12 +117,11 @@ def segment_findings(
     by: str, whole: Scores, segments: Mapping[str, Mapping[str, ClassScores]]
 ) -> Iterator[Finding]:
     """Classes that are never recognised in one segment, by more than chance, though they are elsewhere."""
-    recall = dict(zip(whole.counts.labels, whole.recall.tolist(), strict=True))
     lost = [
         (-each.support, name, value)
         for value, classes in segments.items()
-        for name, each in classes.items()
-        if each.recall == 0 and (1 - recall[name]) ** each.support < _SEGMENT_ALPHA
+        for (name, each), recall in zip(classes.items(), whole.recall.tolist(), strict=True)
+        if each.recall == 0 and (1 - recall) ** each.support < _SEGMENT_ALPHA
     ]
     if lost:
         lost.sort()

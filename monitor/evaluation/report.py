@@ -1,20 +1,23 @@
 """From counts to a report: every score, with the definitions that make it repeatable."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import frexp
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PrivateAttr
 
 from monitor.core.batch import Batch
-from monitor.core.columns import Bools, Floats, Ints, Rows
+from monitor.core.columns import Bools, Coded, Floats, Ints, Rows
 from monitor.core.completeness import Completeness, ReweightedScores
-from monitor.core.counts import Counts, count_outcomes
+from monitor.core.counts import Counts, count_outcomes, per_class
+from monitor.core.decision import distinct_rows
 from monitor.core.labels import NOTHING, UNDECLARED, fingerprint
 from monitor.core.matching import Undeclared, UnmatchedLabels
 from monitor.core.model_settings import ModelSettings
+from monitor.core.outcomes import Outcomes
 from monitor.core.scores import AbsentPolicy, Average, Scores, ratio, wilson_interval
 from monitor.evaluation.findings import class_findings, coverage_findings, event_findings, segment_findings
 from monitor.evaluation.results import (
@@ -124,14 +127,27 @@ class _WeightedCounts(NamedTuple):
 
     sums: Counts
     unit: float
-    squares: Counts
+    squares: Ints  # By class: a row for what is predicted as it, and a row for what truly is it.
     square_unit: float
 
-    def effective_size(self, of: Callable[[Counts], Ints], counts: Counts) -> Floats:
-        """Kish's: so many events of equal weight would say as much."""
-        kish = ratio((of(self.sums) * self.unit) ** 2, of(self.squares) * self.square_unit)
-        size: Floats = np.fmin(kish, of(counts))
-        return size
+    def effective_sizes(self, counts: Counts) -> Floats:
+        """Kish's, behind each precision and each recall: so many events of equal weight would say as much."""
+        sums, events = (np.array([each.tp + each.fp, each.support]) for each in (self.sums, counts))
+        sizes: Floats = np.fmin(ratio((sums * self.unit) ** 2, self.squares * self.square_unit), events)
+        return sizes
+
+    def rolled_up(self, groups: Mapping[str, Sequence[str]]) -> "_WeightedCounts":
+        sums = self.sums.rolled_up(groups)
+        index = {name: index for index, name in enumerate(sums.labels)}
+        index |= {label: index[group] for group, members in groups.items() for label in members}
+        places = np.array([index[label] for label in self.sums.labels])
+        squares = [per_class(places, row, len(sums.labels)) for row in self.squares]
+        return self._replace(sums=sums, squares=np.array(squares))
+
+
+def _margins(outcomes: Outcomes, classes: int) -> Ints:
+    weight = outcomes.weight * outcomes.is_scored
+    return np.array([per_class(side, weight, classes) for side in (outcomes.prediction, outcomes.truth)])
 
 
 def _in_fixed_point(batch: Batch, amounts: Floats) -> tuple[Batch, float]:
@@ -165,7 +181,7 @@ def build_report(
     undeclared = undeclared or _undeclared_in(counts)
     segments = dict(segments or {})
     _, prediction, events = counts.confusion()
-    null_predictions = 0 if is_sets else int(events[prediction == NOTHING].sum())
+    null_predictions = 0 if is_sets else int(events @ (prediction == NOTHING))
     findings = [
         *coverage_findings(scores, settings),
         *class_findings(scores, counts, floors),
@@ -244,7 +260,8 @@ def report_of_events(
             (sums, unit), (squares, square_unit) = (
                 _in_fixed_point(part, each[chosen]) for each in events[1:]
             )
-            weights = _WeightedCounts(count(sums), unit, count(squares), square_unit)
+            margins = _margins(matcher.paired(squares, *sides), len(settings.labels))
+            weights = _WeightedCounts(count(sums), unit, margins, square_unit)
         return build_report(
             count(part), settings, undeclared=unmatched.undeclared, weights=weights, **details
         )
@@ -267,9 +284,7 @@ def _of_groups(
 ) -> Report:
     groups = settings.groups
     counts = counts.rolled_up(groups)
-    weights = weights and weights._replace(
-        sums=weights.sums.rolled_up(groups), squares=weights.squares.rolled_up(groups)
-    )
+    weights = weights and weights.rolled_up(groups)
     of_groups = {"labels": counts.labels, "groups": {}, "costs": {}, "min_recall": {}, "aliases": {}}
     return build_report(
         counts, settings.model_copy(update=of_groups), weights=weights, scores=scores.rolled_up(groups)
@@ -283,35 +298,52 @@ def _averages(average: Average, has_beta: bool) -> dict[str, float | None]:
 
 def _classes(
     scores: Scores, has_beta: bool, counts: Counts, weights: _WeightedCounts | None
-) -> dict[str, Any]:
-    def amounts(column: Ints) -> list[float]:
-        return [_rounded(each * weights.unit) for each in column.tolist()] if weights else column.tolist()
+) -> dict[str, ClassScores]:
+    """Classes with equal figures share one object, since a long tail has few different figures."""
+    amounts = np.array([scores.counts.tp, scores.counts.fp, scores.counts.fn, scores.counts.support])
+    ratios = np.array([scores.precision, scores.recall, scores.f1, scores.f_beta])
+    if weights:
+        sizes = weights.effective_sizes(counts)
+        ends = np.stack(wilson_interval(ratios[:2] * sizes, sizes), axis=1)
+    else:
+        ends = np.array([scores.precision_interval, scores.recall_interval])
+    figures = np.concatenate([ratios, *ends])
+    codes, distinct = distinct_rows(np.concatenate([amounts, figures.view(np.int64)]).T)
+    rows = zip(
+        *_amounts(amounts[:, distinct], weights.unit if weights else 1).tolist(),
+        *_with_none_for_nan(figures[:, distinct]).tolist(),
+        strict=True,
+    )
+    shared = [
+        ClassScores(
+            tp=tp,
+            fp=fp,
+            fn=fn,
+            support=support,
+            precision=precision,
+            recall=recall,
+            f1=f1,
+            f_beta=f_beta if has_beta else None,
+            precision_interval=None if p_lower is None else (p_lower, p_upper),
+            recall_interval=None if r_lower is None else (r_lower, r_upper),
+        )
+        for tp, fp, fn, support, precision, recall, f1, f_beta, p_lower, p_upper, r_lower, r_upper in rows
+    ]
+    return dict(zip(counts.labels, Coded(codes, shared).to_list(), strict=True))
 
-    def intervals(name: str, total: Callable[[Counts], Ints]) -> list[list[float] | None]:
-        if weights:
-            size = weights.effective_size(total, counts)
-            lower, upper = wilson_interval(getattr(scores, name) * size, size)
-        else:
-            lower, upper = getattr(scores, f"{name}_interval")
-        return [ends if ends[0] == ends[0] else None for ends in np.stack([lower, upper], axis=1).tolist()]
 
-    columns: dict[str, list[Any]] = {
-        **{name: amounts(getattr(scores.counts, name)) for name in ("tp", "fp", "fn", "support")},
-        "precision": _defined(scores.precision),
-        "recall": _defined(scores.recall),
-        "f1": _defined(scores.f1),
-        "f_beta": _defined(scores.f_beta) if has_beta else [None] * len(counts.labels),
-        "precision_interval": intervals("precision", lambda of: of.tp + of.fp),
-        "recall_interval": intervals("recall", lambda of: of.support),
-    }
-    return {
-        label: dict(zip(columns, row, strict=False))
-        for label, *row in zip(counts.labels, *columns.values(), strict=True)
-    }
+def _with_none_for_nan(figures: Floats) -> NDArray[np.object_]:
+    objects = figures.astype(object)
+    objects[np.isnan(figures)] = None
+    return objects
 
 
-def _defined(scores: Floats) -> list[float | None]:
-    return [score if score == score else None for score in scores.tolist()]
+def _amounts(counts: Ints, unit: float) -> NDArray[Any]:
+    """Counts of events as they are, and counts of a unit of weight as weights."""
+    if isinstance(unit, int):
+        return counts
+    weights = Coded.of((counts * unit).ravel().tolist())
+    return weights.lookup(_rounded, np.float64).reshape(counts.shape)
 
 
 def _rounded(amount: float) -> float:
@@ -328,13 +360,12 @@ def confusion_matrix(counts: Counts, unit: float = 1) -> ConfusionMatrix:
     rows, columns = (sorted({*shown, *side[side >= classes].tolist()}) for side in (truth, prediction))
     (row, in_rows), (column, in_columns) = _places(rows, truth), _places(columns, prediction)
     inside = in_rows & in_columns
-    matrix = np.zeros((len(rows), len(columns)), np.int64)
-    matrix[row[inside], column[inside]] = events[inside]
-    amounts = (matrix * unit).tolist()
+    matrix = np.zeros((len(rows), len(columns)), type(unit))
+    matrix[row[inside], column[inside]] = _amounts(events[inside], unit)
     return ConfusionMatrix(
         truths=list(map(counts.name, rows)),
         predictions=list(map(counts.name, columns)),
-        counts=amounts if isinstance(unit, int) else [list(map(_rounded, row)) for row in amounts],
+        counts=matrix.tolist(),
         is_complete=is_complete,
     )
 
@@ -348,8 +379,8 @@ def _places(axis: list[int], indices: Ints) -> tuple[Ints, Bools]:
 
 def _most_confused(counts: Counts) -> list[int]:
     """Both sides of the largest errors; if those are too few, the commonest classes too."""
-    index_of = {label: index for index, label in enumerate(counts.labels)}
-    errors = counts.largest_errors(MAX_MATRIX_CLASSES**2)
-    confused = [index_of[name] for *names, _ in errors for name in names if name in index_of]
-    commonest = np.argsort(-counts.support, kind="stable")[:MAX_MATRIX_CLASSES].tolist()
-    return list(dict.fromkeys(confused + commonest))[:MAX_MATRIX_CLASSES]
+    errors = counts.largest_error_cells(MAX_MATRIX_CLASSES**2)
+    confused = np.column_stack([errors.truth, errors.prediction]).ravel()
+    commonest = np.argsort(-counts.support, kind="stable")[:MAX_MATRIX_CLASSES]
+    candidates = confused[confused < len(counts.labels)].tolist() + commonest.tolist()
+    return list(dict.fromkeys(candidates))[:MAX_MATRIX_CLASSES]

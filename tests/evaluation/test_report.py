@@ -109,3 +109,11 @@ def test_the_definitions_state_costs_and_the_members_of_groups(capsys):
 def test_an_alias_is_suggested_only_for_a_value_that_can_mean_one_label(text, label):
     labels = ["fraud", "spam", "not_spam", "C", "class 1", "relevant"]
     assert suggest_aliases([text], labels) == ({label: [text]} if label else {})
+
+
+def test_classes_with_equal_counts_keep_their_own_intervals():
+    truth = ["even", "even", "uneven", "uneven", "twin", "twin"]
+    classes = monitor.report(truth, truth, sample_weight=[2, 2, 1, 3, 2, 2]).classes
+    assert classes["even"] == classes["twin"]
+    assert classes["even"].tp == classes["uneven"].tp == 4
+    assert classes["even"].recall_interval[0] > classes["uneven"].recall_interval[0]
