@@ -97,6 +97,14 @@ def slow_misses(shape, others_ms, misses_ms, random, events):
     return [(np.arange(len(mean_ms)), events.truth, shape(random, events.time_ms, mean_ms))]
 
 
+def provisional(share, shape, hits_ms, misses_ms, random, events):
+    """This share of the predictions is labelled `ok` at once. Every fraud is labelled later."""
+    rows, frauds = np.flatnonzero(random.random(len(events.truth)) < share), np.flatnonzero(events.truth)
+    mean_ms = np.where(events.prediction[frauds], hits_ms, misses_ms)
+    later = frauds, events.truth[frauds], 2_000 + shape(random, events.time_ms[frauds], mean_ms)
+    return [(rows, 0 * rows, np.full(len(rows), 1_000)), later]
+
+
 def any_outcome_alike(random, events):
     return [(np.arange(len(events.truth)), events.truth, random.exponential(2 * DAY, len(events.truth)))]
 
@@ -114,7 +122,8 @@ class Case:
     a_day: int = 2_500
     busy_ms: int = DAY  # Of each day. The rest has no traffic.
     share: float = 0.005
-    wave: float = 1  # The share is so many times as high for a week from `rollout_ms`.
+    wave: float = 1  # The share is so many times as high for `wave_ms` from `rollout_ms`.
+    wave_ms: int = 7 * DAY
     horizon_ms: int = 45 * DAY
     window: str = "7d"
     window_ms: int = 7 * DAY
@@ -146,6 +155,9 @@ FIXED_DELAYS = replace(DEFECTS, labelling=partial(by_outcome, fixed, 6 * HOUR, 1
 GIVEN = {"baseline": {"ok": 1 - FALSE_POSITIVES, "fraud": DEFECTS.recall}}
 FALL = Case(reviews_and_chargebacks, BY_DEFAULT, new_recall=0.3, keeps_name=True, length_ms=125 * DAY)
 COLD_START = replace(DEFECTS, settings=GIVEN, new_recall=None, length_ms=24 * HOUR, a_day=20_000, share=0.05)
+WAVE = Case(reviews_and_chargebacks, BY_DEFAULT, wave=5, length_ms=125 * DAY)
+DEFECT_WAVE = replace(DEFECTS, new_recall=None, wave=4, wave_ms=18 * HOUR, length_ms=3 * DAY)
+SLOW_MISSES = replace(DEFECT_WAVE, labelling=partial(slow_misses, uniform, 10 * MINUTE, 8 * HOUR), recall=HEALTHY)
 SHAPES = fixed, uniform, exponential, lognormal, batched
 CASES = {
     "healthy": Case(reviews_and_chargebacks, BY_DEFAULT),
@@ -155,7 +167,9 @@ CASES = {
     "broken, no setting": Case(reviews_and_chargebacks, new_recall=0.11),
     "falls within a version": FALL,
     "breaks within a version": replace(FALL, new_recall=0.11),
-    "a wave of fraud": Case(reviews_and_chargebacks, BY_DEFAULT, wave=5, length_ms=125 * DAY),
+    "a wave of fraud": WAVE,
+    "a third as much fraud": replace(WAVE, wave=1 / 3, wave_ms=60 * DAY),
+    "collapses within a version": replace(FALL, new_recall=0.0, length_ms=85 * DAY),
     "chargebacks only, renamed": Case(chargebacks_only, BY_DEFAULT, new_recall=HEALTHY, length_ms=105 * DAY),
     "chargebacks only, broken": Case(chargebacks_only, BY_DEFAULT, new_recall=0.11, length_ms=105 * DAY),
     "ok for all, healthy": Case(ok_for_all, {"baseline": {"fraud": HEALTHY}}),
@@ -176,6 +190,15 @@ CASES = {
     "errors first, falls within a version": replace(
         DEFECTS, new_recall=0.4, keeps_name=True, length_ms=3 * DAY
     ),
+    "errors first, collapses within a version": replace(DEFECTS, new_recall=0.0, keeps_name=True),
+    "errors first, four times as common": replace(DEFECT_WAVE, recall=HEALTHY),
+    "errors first, ten times as common": replace(DEFECT_WAVE, wave=10),
+    "hits first, four times as common": SLOW_MISSES,
+    "hits first, a third as common": replace(SLOW_MISSES, wave=1 / 3),
+    "hits first, falls within a version": replace(SLOW_MISSES, wave=1, new_recall=0.3, keeps_name=True),
+    "cold start, ok for some": replace(
+        COLD_START, labelling=partial(provisional, 0.5, fixed, 6 * HOUR, 10 * MINUTE)
+    ),
     **{
         f"cold start, {name}, {shape.__name__}": replace(
             COLD_START, labelling=partial(slow, shape, *means_ms)
@@ -191,7 +214,7 @@ CASES = {
 
 def share_at(case, time_ms):
     since_ms = time_ms - START - case.rollout_ms
-    return case.share * np.where((since_ms >= 0) & (since_ms < 7 * DAY), case.wave, 1)
+    return case.share * np.where((since_ms >= 0) & (since_ms < case.wave_ms), case.wave, 1)
 
 
 def events_of(case, random):
