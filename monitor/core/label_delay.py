@@ -90,7 +90,7 @@ class LabelDelays:
             return
         arrived = np.flatnonzero(outcomes.is_arrival & outcomes.is_event)
         self._first_s = _earliest_s(self._first_s, outcomes.time_ms[arrived])
-        hits = outcomes.is_first_score & (outcomes.truth == outcomes.prediction)
+        hits = outcomes.is_new_label & (outcomes.truth == outcomes.prediction)
         self._first_hit_s = _earliest_s(self._first_hit_s, outcomes.time_ms[hits])
         if self._first_s is None:
             self._has_older_pairs = True
@@ -103,7 +103,7 @@ class LabelDelays:
             time_s = outcomes.time_ms[arrived] // 1000
             self._volumes = self._volumes.plus(time_s, stream[arrived], outcomes.weight[arrived])
         if outcomes.label_delay_ms is not None:
-            rows = np.flatnonzero(outcomes.is_first_score & (outcomes.truth < self._classes))
+            rows = np.flatnonzero(outcomes.is_new_label & (outcomes.truth < self._classes))
             time_ms, truth = outcomes.time_ms[rows], outcomes.truth[rows]
             cohort_s = time_bins(
                 (time_ms - outcomes.label_delay_ms[rows]) // 1000, time_ms // 1000, COHORTS_AN_OCTAVE
@@ -277,7 +277,7 @@ class LabelDelays:
         delay_ms = outcomes.label_delay_ms if outcomes.label_delay_ms is not None else 0 * outcomes.time_ms
         predicted_s, weight = (outcomes.time_ms - delay_ms) // 1000, outcomes.weight
         times = weight if outcomes.observations is None else outcomes.observations
-        is_scored, is_retracted = outcomes.is_scored, ~outcomes.is_first_score & ~outcomes.is_arrival
+        is_scored, is_retracted = outcomes.is_scored, ~outcomes.is_new_label & ~outcomes.is_arrival
         if (predicted_s < first_s).any():
             self._has_older_pairs, is_scored = True, is_scored & (predicted_s >= first_s)
 

@@ -155,7 +155,7 @@ def _outcomes(
         prediction=prediction,
         weight=batch.weight[rows],
         position=batch.position[rows],
-        is_first_score=labelled & (batch.kind != Kind.CORRECTION.value)[rows],
+        is_new_label=labelled & (batch.kind != Kind.CORRECTION.value)[rows],
         is_arrival=(batch.kind == Kind.EVENT.value)[rows],
         is_event=is_event,
         label_delay_ms=None if batch.label_delay_ms is None else batch.label_delay_ms[rows],

@@ -27,7 +27,7 @@ class Outcomes(Columnar):
     prediction: Ints
     weight: Ints
     position: Ints
-    is_first_score: Bools  # It has a truth and is no correction. Only these rows feed the detector.
+    is_new_label: Bools  # It has a truth, and is no retraction of one. Only these rows feed the detector.
     is_arrival: Bools  # Its kind is `EVENT`, so its prediction counts towards the shares.
     is_event: Bools  # True on exactly one row of each event, for counting events rather than labels.
     label_delay_ms: Ints | None = None  # As in `Batch`.
@@ -38,4 +38,4 @@ class Outcomes(Columnar):
     @property
     def is_scored(self) -> Bools:
         """The rows that the windows score: those with a truth, and corrections."""
-        return self.is_first_score | ~self.is_arrival
+        return self.is_new_label | ~self.is_arrival

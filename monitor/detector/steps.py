@@ -54,7 +54,7 @@ class Events(Columnar):
 
     @staticmethod
     def of(outcomes: Outcomes, classes: int) -> "Events":
-        is_example = outcomes.is_first_score & (outcomes.truth < classes)
+        is_example = outcomes.is_new_label & (outcomes.truth < classes)
         role = EXAMPLE * is_example + outcomes.is_arrival * (PREDICTION + EVENT * outcomes.is_event)
         columns = outcomes.time_ms, role, outcomes.truth * is_example, outcomes.prediction, outcomes.weight
         events = Events(

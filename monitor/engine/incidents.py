@@ -149,7 +149,7 @@ class IncidentLog:
         self._encoded.pop(key, None)
 
     def _is_example(self, rows: Outcomes) -> Bools:
-        return rows.is_first_score & (rows.truth < len(self._labels))
+        return rows.is_new_label & (rows.truth < len(self._labels))
 
     def _is_miss(self, rows: Outcomes) -> Bools:
         is_miss: Bools = self._is_example(rows) & (rows.truth != rows.prediction)

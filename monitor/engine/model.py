@@ -50,9 +50,9 @@ class WatchedModel:
         outcomes = self._matcher.paired(batch, *sides)
         self._counts.add(outcomes, now_ms)
         self._detect(outcomes)
-        if outcomes.is_first_score.any():
+        if outcomes.is_new_label.any():
             self._incidents.observe(outcomes)
-            latest_ms = int(outcomes.time_ms.compress(outcomes.is_first_score).max())
+            latest_ms = int(outcomes.time_ms.compress(outcomes.is_new_label).max())
             self._last_labelled_ms = max(latest_ms, self._last_labelled_ms or latest_ms)
 
     def advance(self, watermark_ms: int, now_ms: int, *, catching_up: bool) -> list[Alert]:
