@@ -9,18 +9,20 @@ hits first, and a retired one shows only its misses. To allow for that:
    is due in that span. A count divided by its exposure is free of the delay.
 3. That count is still of older predictions for the slower outcome. See `trend`.
 
-None of this applies until delay is shown to depend on the outcome. Until it could be, see `is_too_early`.
+None of this applies until `dependence` shows that delay depends on the outcome. For the time before it
+could, see `is_too_early`.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, exp, log2
+from math import ceil, log2
 from typing import NamedTuple
 
 import numpy as np
 
 from monitor.core.columns import Bools, Floats, Ints
 from monitor.core.completeness import FALSE_POSITIVE, HIT, MISS, Coverage, Exposure, Pending
+from monitor.core.dependence import Dependence
 from monitor.core.grouping import Groups, sum_by
 from monitor.core.model_settings import ModelSettings
 from monitor.core.scores import ratio
@@ -29,10 +31,6 @@ from monitor.core.time_bins import Cumulative, Due, time_bins
 _PROMPT_S = 60  # Shorter delays are all one bucket. Each later bucket ends √2 times as late as it begins.
 COHORTS_AN_OCTAVE, VOLUMES_AN_OCTAVE = 4, 8  # Bins of time merge as they age; see `time_bins`.
 _LEAST_REACHED = 0.02  # The share of predictions that must have reached a bucket for it to be fitted.
-_DEPENDENCE_RISK = 1e-4  # That one fit shows a dependence where there is none.
-_SUSPICION_RISK = 0.3  # That it suspects one, which only widens intervals.
-_TESTED_CLASSES = 200  # Those with the most errors.
-_ENOUGH_COMPARED = 4  # See `_Comparison.size`. With fewer, even delays far apart may raise no suspicion.
 _ALIKE_ODDS = 0.95  # At 1, the detector would expect labels at the rate of the traffic (rule 30).
 _FEW_LABELS = 5  # Of an outcome. They tell nothing of its delay.
 # Unlabelled predictions may be one slow outcome of a class if they are under this share of all predictions,
@@ -75,13 +73,6 @@ class _Distribution(NamedTuple):
     labels: Floats  # That it rests on.
 
 
-class _Comparison(NamedTuple):
-    """Of the delays of hits with those of misses, and of false positives. By that error, and class."""
-
-    nats: Floats  # The evidence that they differ.
-    size: Floats  # Hits times errors over their sum, cohort by cohort: about the number of the rarer.
-
-
 @dataclass(frozen=True, eq=False)
 class DelayFit:
     """What the cohorts show as of `fitted_s`. Arrays by class have a last place for all classes together."""
@@ -106,7 +97,11 @@ class DelayFit:
     def depends_on_outcome(self) -> bool:
         if self.has_older_pairs and not self.is_mature:  # Their volume, and so any exposure, is not known.
             return False
-        return self._has_defaults or self._dependence_p_value < _DEPENDENCE_RISK
+        return self._has_defaults or self.dependence.is_shown
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        return Dependence.of(self.classes, *self.cohorts.where(self.cohorts.kind < RETRACTED))
 
     @cached_property
     def is_too_early(self) -> bool:
@@ -213,7 +208,7 @@ class DelayFit:
         totals = self._totals + unfitted.totals(self.classes)
         share = self._unlabelled_share(totals)
         lacks_errors = self._labels[MISS, -1].sum() < _FEW_LABELS and self._get_slower
-        is_suspected = not self.depends_on_outcome and self._dependence_p_value < _SUSPICION_RISK
+        is_suspected = not self.depends_on_outcome and self.dependence.is_suspected
         is_suspected &= self._age_s < 4 * self.slowest_s.max()  # Later, the start makes no difference.
         is_open = self.may_be_overdue | self.may_be_overdue[HIT]
         if self.is_too_early or lacks_errors or is_suspected:
@@ -273,7 +268,7 @@ class DelayFit:
         if not ((so_far < least / 2 - 1) | (so_far > 1.25 * most + 2)).any():
             return np.zeros(self.classes + 1)
         misses = developed[MISS] / self._age_s * min(self.slowest_s[HIT, -1], LONGEST_BATCH_S)
-        return np.where(self._is_alike, 0.0, misses)
+        return np.where(self.dependence.is_alike, 0.0, misses)
 
     def lowest_odds(self, predictions: Cumulative, time_s: Ints, label: Ints, is_given: Bools) -> Floats:
         """How many times as complete the hits of a class are as its misses, at least, at each of these times.
@@ -288,7 +283,9 @@ class DelayFit:
         due = predictions.due_between(start_s[:, None, None], time_s[:, None, None])(self._delays_s)
         low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))
         tail = np.where(is_given & np.isfinite(self._tail[MISS, label]), self._tail[HIT, label], 0)
-        return np.where(self._is_alike[label], _ALIKE_ODDS, low[HIT] / high[MISS].clip(1e-9) / (1 + tail))
+        return np.where(
+            self.dependence.is_alike[label], _ALIKE_ODDS, low[HIT] / high[MISS].clip(1e-9) / (1 + tail)
+        )
 
     @cached_property
     def _edges_s(self) -> Floats:
@@ -426,37 +423,6 @@ class DelayFit:
         last, before = (by_bucket[..., octave == each].sum(axis=-1) for each in (1, 2))
         return np.where(last <= 0.7 * before + 1e-4 * by_bucket.sum(axis=-1), last, np.inf)
 
-    @cached_property
-    def _dependence_p_value(self) -> float:
-        return (min(self.classes, _TESTED_CLASSES) + 1) * exp(-self._comparison.nats.max())
-
-    @cached_property
-    def _is_alike(self) -> Bools:
-        """By class: its own hits and misses take equally long, as when both come as chargebacks."""
-        (nats, _), (size, _) = self._comparison
-        is_alike: Bools = (size >= _ENOUGH_COMPARED) & (np.exp(-nats) > _SUSPICION_RISK)
-        return is_alike
-
-    @cached_property
-    def _comparison(self) -> _Comparison:
-        """Only labels of one cohort are compared.
-
-        So no change in recall, in traffic or in the delay of all labels is mistaken for a dependence.
-        """
-        found = np.zeros((2, 2, self.classes + 1))
-        start_s, kind, label, bucket, counts = self.cohorts.where(self.cohorts.kind < RETRACTED)
-        if len(counts) and bucket.min() < bucket.max():
-            errors = self._totals[MISS, :-1] + self._totals[FALSE_POSITIVE, :-1]
-            tested = np.sort(np.argsort(-errors)[:_TESTED_CLASSES])
-            place = np.full(self.classes + 1, len(tested))
-            place[tested] = np.arange(len(tested))
-            cohort = Groups(start_s).of_rows()
-            labels = np.zeros((3, len(tested) + 1, cohort.max() + 1, np.ptp(bucket) + 1))
-            np.add.at(labels, (kind, place[label], cohort, bucket - bucket.min()), counts)
-            labels[:, -1] = labels.sum(axis=1)
-            found[..., [*tested, -1]] = _compare(labels[HIT].clip(0), labels[[MISS, FALSE_POSITIVE]].clip(0))
-        return _Comparison(*found)
-
 
 def _unlabelled(totals: Floats) -> Floats:
     """By predicted class, from `Cohorts.totals`."""
@@ -492,25 +458,6 @@ def _exposure(due: Floats, shares: Floats, variance: Floats, labels: Floats) -> 
         summed(shares, due[..., 1:-1].mean(axis=-1)),
         np.minimum(np.add(*with_error(most, ceiling)), ceiling),
     )
-
-
-def _compare(hits: Floats, errors: Floats) -> _Comparison:
-    """Whether errors are labelled sooner or later than hits. The last axes are cohort and bucket.
-
-    At each edge of a bucket, it counts how many more errors lie beyond than chance would put there, as the
-    Mantel-Haenszel test does. Bennett's inequality bounds the chance of that, and holds for few errors too.
-    """
-    n_hits, n_errors = hits.sum(axis=-1, keepdims=True), errors.sum(axis=-1, keepdims=True)
-    n = (n_hits + n_errors).clip(2)
-    early = (hits + errors).cumsum(axis=-1) / n
-    excess = (errors.cumsum(axis=-1) - n_errors * early) * (n_hits > 0)
-    variance = (n_hits * n_errors / (n - 1) * early * (1 - early)).sum(axis=-2).clip(1e-9)
-    # The cohort that differs most is left out. If labels come in batches, a fall of recall within one
-    # cohort gives its errors shorter delays than its hits.
-    total = excess.sum(axis=-2)
-    robust = np.maximum(total - excess.max(axis=-2), excess.min(axis=-2) - total).clip(0)
-    nats = (robust + variance) * np.log1p(robust / variance) - robust
-    return _Comparison(nats.max(axis=-1), (n_hits * n_errors / n).sum(axis=(-2, -1)))
 
 
 def bucket_edges(horizon_s: int) -> Floats:
