@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.core.cells import Cells, cell_keys
 from monitor.core.columns import Bools, Floats, Ints
 from monitor.core.counts import Counts
 from monitor.core.labels import NOTHING
@@ -214,6 +215,16 @@ class ReweightedCounts:
     def is_retired(self) -> bool:
         """Some counts are from before the span, so `cell_counts` do not add up to them."""
         return bool(self._is_replaced.any())
+
+    def counts_of(self, cells: Cells) -> Floats:
+        """`cell_counts`, added up into these cells of the groups."""
+        own, classes = self._counts.scored_cells, len(self._counts.labels)
+        truth, prediction = (
+            np.where(side < classes, self._group[side.clip(max=classes)], side)
+            for side in (own.truth, own.prediction)
+        )
+        place = cell_keys(0, cells.truth, cells.prediction).searchsorted(cell_keys(0, truth, prediction))
+        return _float_totals(place, self.cell_counts, len(cells))
 
     def regrouped(self, groups: Ints) -> "ReweightedCounts":
         return ReweightedCounts(self._counts, self._completeness, groups)
@@ -484,7 +495,7 @@ class ReweightedScores(Scores):
     def _mean(self, of_cells: Floats | Bools) -> float:
         if self.reweighted.is_retired or (isnan(self.micro.precision) and self._withheld[PRECISION].any()):
             return nan
-        counts = self.reweighted.cell_counts
+        counts = self.reweighted.counts_of(self.counts.scored_cells)
         return float(ratio(counts @ of_cells, counts.sum()))
 
     def _average(self, weights: Floats) -> Average:

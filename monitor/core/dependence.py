@@ -21,8 +21,7 @@ _ENOUGH_COMPARED = 4  # Labels of the rarer outcome. With fewer, even delays far
 
 class Dependence(NamedTuple):
     p_value: float  # Over all classes, for misses and for false positives.
-    # By class, and last for all together: its hits and misses take equally long, as when both are chargebacks.
-    is_alike: Bools
+    is_alike: Bools  # By class: its hits and misses take equally long, as when both come as chargebacks.
 
     @property
     def is_shown(self) -> bool:
@@ -54,7 +53,7 @@ class Dependence(NamedTuple):
 
 
 def _compare(hits: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """The evidence that errors are labelled sooner or later than hits, and about how many of the rarer it saw.
+    """The evidence that errors are labelled sooner or later than hits, and about the number of the rarer.
 
     The last axes are cohort and bucket. At each edge of a bucket, it counts how many more errors lie beyond
     than chance would put there. Bennett's inequality bounds the chance of that, and holds for few errors too.

@@ -51,6 +51,9 @@ def test_sampled_scores_are_scikit_learns_with_each_column_weighed_by_its_covera
     assert scores.cost_per_event({"B": 10}) == pytest.approx(np.average(costs, weights=weight))
     grouped = scores.rolled_up({"BC": ["B", "C"]})
     np.testing.assert_allclose(grouped.recall, expected(truth != "A", prediction != "A")[1])
+    assert grouped.accuracy == pytest.approx(
+        np.average((truth == "A") == (prediction == "A"), weights=weight)
+    )
     assert scores.counts.support.tolist() == [205, 106, 39]
     assert scores.miss_weight[1] == pytest.approx(340 / 26)
 
