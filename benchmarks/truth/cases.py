@@ -157,7 +157,9 @@ FALL = Case(reviews_and_chargebacks, BY_DEFAULT, new_recall=0.3, keeps_name=True
 COLD_START = replace(DEFECTS, settings=GIVEN, new_recall=None, length_ms=24 * HOUR, a_day=20_000, share=0.05)
 WAVE = Case(reviews_and_chargebacks, BY_DEFAULT, wave=5, length_ms=125 * DAY)
 DEFECT_WAVE = replace(DEFECTS, new_recall=None, wave=4, wave_ms=18 * HOUR, length_ms=3 * DAY)
-SLOW_MISSES = replace(DEFECT_WAVE, labelling=partial(slow_misses, uniform, 10 * MINUTE, 8 * HOUR), recall=HEALTHY)
+SLOW_MISSES = replace(
+    DEFECT_WAVE, labelling=partial(slow_misses, uniform, 10 * MINUTE, 8 * HOUR), recall=HEALTHY
+)
 SHAPES = fixed, uniform, exponential, lognormal, batched
 CASES = {
     "healthy": Case(reviews_and_chargebacks, BY_DEFAULT),

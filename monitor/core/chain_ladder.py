@@ -31,12 +31,14 @@ from monitor.core.time_bins import Cumulative, Due, time_bins
 _PROMPT_S = 60  # Shorter delays are all one bucket. Each later bucket ends √2 times as late as it begins.
 COHORTS_AN_OCTAVE, VOLUMES_AN_OCTAVE = 4, 8  # Bins of time merge as they age; see `time_bins`.
 _LEAST_REACHED = 0.02  # The share of predictions that must have reached a bucket for it to be fitted.
-_ALIKE_ODDS = 0.95  # At 1, the detector would expect labels at the rate of the traffic (rule 30).
 _FEW_LABELS = 5  # Of an outcome. They tell nothing of its delay.
 # Unlabelled predictions may be one slow outcome of a class if they are under this share of all predictions,
 # and under so many times the class's own. Any more are taken for partial coverage.
 _FEW_UNLABELLED, _MOST_OVERDUE = 0.1, 3
 _FEW_CORRECTIONS = 0.02
+_ENOUGH_HITS = 30  # Of a class, to tell how slow they are and how many of them come as corrections.
+_FEW_PROVISIONAL = 0.1  # If a smaller share of an outcome comes as corrections, first labels count as final.
+_LATE_IN_HORIZON = 1 / 6  # After this share of it, no hit can be many times slower than those so far.
 LONGEST_BATCH_S = 86_400  # Labels that come in batches are taken to come at least this often.
 _Z = 1.645  # For each bound of an exposure.
 _ODDS_PREDICTIONS = 200  # The odds at a moment are those of the span of a stream's latest so many.
@@ -130,19 +132,24 @@ class DelayFit:
 
     @cached_property
     def may_be_overdue(self) -> Bools:
-        """By outcome and class: it has had next to no labels, and a few old predictions lack theirs."""
+        """By outcome and class: its delay is not known, and old predictions may still bring its labels."""
         older = self._older.totals(self.classes)
         # A retraction has the time of the label it takes back, so may be fitted before the new label is.
         older[RETRACTED:PREDICTIONS] = 0
         overdue, predictions = _unlabelled(older).sum(), older[PREDICTIONS]
         most = np.minimum(_FEW_UNLABELLED * predictions.sum(), _MOST_OVERDUE * predictions)
-        is_plausible = (overdue < most) & (overdue > 0 and self._is_young)
-        labels = self._labels.sum(axis=2)
-        is_overdue = np.where(labels < _FEW_LABELS, is_plausible, False)
-        # Where misses come as corrections, so may hits, although no prediction lacks a label.
-        come_as_corrections = self._totals[RETRACTED + HIT].sum() > labels[MISS] / 2
-        is_overdue[HIT] |= (labels[HIT] == 0) & (labels[MISS] > 0) & come_as_corrections & self._is_young
+        is_overdue: Bools = (self._labels.sum(axis=2) < _FEW_LABELS) & (overdue > 0) & (overdue < most)
+        is_overdue[HIT] |= self._may_have_slower_hits(older)
+        is_overdue &= self._is_young
         return is_overdue
+
+    @cached_property
+    def has_final_false_positives(self) -> Bools:
+        """By class: its hits have had time to come, and few of them were false positives at first."""
+        older = self._older.totals(self.classes)
+        are_few = older[RETRACTED + FALSE_POSITIVE] <= _FEW_PROVISIONAL * older[HIT]
+        are_final: Bools = are_few & self._knows_delay_of_hits
+        return are_final
 
     @property
     def is_settled(self) -> bool:
@@ -215,6 +222,13 @@ class DelayFit:
             is_open[:] = True
         else:
             share = np.minimum(share, self._unlabelled_share(self._older.totals(self.classes)))
+        # Before the first correction, the only sign of provisional labels is that all have the same value.
+        is_a_truth = self._labels[: MISS + 1].sum(axis=(0, 2)) > 0
+        may_be_corrected = (
+            self._labels[FALSE_POSITIVE].any(axis=1) & ~is_a_truth & (is_a_truth[:-1].sum() == 1)
+        )
+        may_be_corrected |= self._has_provisional_labels & ~self._knows_delay_of_hits
+        share, is_open = np.where(may_be_corrected, 1.0, share), is_open | may_be_corrected
         if not (is_open.any() and share.any()):
             return None
         has_only_errors = self.is_too_early and totals[MISS].sum() > 2 * totals[HIT].sum() + 2
@@ -283,9 +297,7 @@ class DelayFit:
         due = predictions.due_between(start_s[:, None, None], time_s[:, None, None])(self._delays_s)
         low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))
         tail = np.where(is_given & np.isfinite(self._tail[MISS, label]), self._tail[HIT, label], 0)
-        return np.where(
-            self.dependence.is_alike[label], _ALIKE_ODDS, low[HIT] / high[MISS].clip(1e-9) / (1 + tail)
-        )
+        return np.where(self.dependence.is_alike[label], 1.0, low[HIT] / high[MISS].clip(1e-9) / (1 + tail))
 
     @cached_property
     def _edges_s(self) -> Floats:
@@ -409,6 +421,32 @@ class DelayFit:
         """The labels of all outcomes together show no sign yet of an end to their delays."""
         developed = (self._labels[:, -1] / self._reached[self._buckets]).sum(axis=0)
         return self._age_s < 4 * _PROMPT_S or bool(np.isinf(self._geometric_tail(developed)))
+
+    @cached_property
+    def _knows_delay_of_hits(self) -> Bools:
+        knows: Bools = (self._labels[HIT].sum(axis=1) >= _ENOUGH_HITS) & np.isfinite(self._tail[HIT])
+        return knows
+
+    @cached_property
+    def _has_provisional_labels(self) -> Bools:
+        """By class: its misses come as corrections, so its false positives may yet be corrected to hits."""
+        _, misses, false_positives = self._labels.sum(axis=2)
+        are_corrections = self._totals[RETRACTED + HIT].sum() > _FEW_PROVISIONAL * misses
+        has: Bools = are_corrections & (misses > 0) & (false_positives > 0)
+        return has
+
+    def _may_have_slower_hits(self, older: Floats) -> Bools:
+        """By class: its hits are too few to tell their delay, and its old predictions lack a final label.
+
+        If its misses take as long as other labels do, missing labels are taken for partial coverage.
+        """
+        is_unknown = ~self._knows_delay_of_hits
+        if self._age_s > _LATE_IN_HORIZON * self.horizon_s:
+            is_unknown = ~self._labels[HIT].any(axis=1)
+        slower = self.median_delay_s[MISS] / self.median_delay_s[HIT, -1]
+        lacks_labels = (_unlabelled(older) > older[PREDICTIONS] / 2) & ((slower > 2) | (slower < 1 / 2))
+        may_have: Bools = is_unknown & (lacks_labels | self._has_provisional_labels)
+        return may_have
 
     def _unlabelled_share(self, totals: Floats) -> Floats:
         """By predicted class. A label set is no prediction of any one class, so then they are pooled."""

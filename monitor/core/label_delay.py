@@ -62,7 +62,9 @@ class Weights(NamedTuple):
     # The side that is more complete is scaled down to the other, so a healthy model shows its own recall.
     weight: Floats
     odds: Floats  # How many times as complete its class's hits are as its misses, at least.
+    is_uneven: Bools  # Its class's labels do not come at the rate of the traffic, even if the odds are 1.
     is_unsettled: Bools  # See `DelayFit.is_settled`.
+    has_final_false_positives: Bools  # Of its class; see `DelayFit`.
 
 
 class LabelDelays:
@@ -139,17 +141,18 @@ class LabelDelays:
         second = examples.second
         # Sampled labels have no weight until a fit tells their coverage.
         weight = np.full(len(second), float(not self._settings.sampled))
-        found = Weights(weight, np.ones(len(second)), np.zeros(len(second), np.bool_))
+        found = Weights(weight, np.ones(len(second)), *np.zeros((3, len(second)), np.bool_))
         starts_s = np.maximum(self._periods(second, self._first_s)[0], second // _TIDY_S * _TIDY_S)
         for start_s, rows in sorted(Coded.of_integers(starts_s).groups(), key=itemgetter(0)):
             self.advance(1000 * start_s)
-            if self._fit:
+            if fit := self._fit:
                 own = Labelled._make(column[rows] for column in examples)
-                found.weight[rows], found.odds[rows] = self._weights(self._fit, start_s, own)
-                found.is_unsettled[rows] = not self._fit.is_settled
-        return (
-            found if found.is_unsettled.any() or (found.weight < 1).any() or (found.odds != 1).any() else None
-        )
+                found.weight[rows], found.odds[rows] = self._weights(fit, start_s, own)
+                found.is_uneven[rows] = fit.depends_on_outcome
+                found.is_unsettled[rows] = not fit.is_settled
+                found.has_final_false_positives[rows] = fit.has_final_false_positives[own.truth]
+        found.is_uneven[:] = (found.is_uneven | (found.odds != 1)) & (found.weight > 0)
+        return found if (found.is_unsettled | found.is_uneven | (found.weight < 1)).any() else None
 
     def view(self, now_ms: int) -> "DelaysView":
         return DelaysView(self._fit, self._volumes, self._unfitted, self._by_stream, now_ms // 1000 + 1)

@@ -1,10 +1,10 @@
-"""The highest recall that a version can have, before its hits are labelled (rule 32).
+"""An upper bound on a version's recall, while its misses are labelled and its hits are not (rule 32).
 
-Each hit is a prediction of its class, so the hits are at most those predictions, less the false positives.
-Counted from a version's first prediction, that holds whatever the delays are.
+A hit needs a prediction of its class. So a version that has predicted `fraud` 10 times has at most 10 hits of
+`fraud`, however late their labels come. With 40 misses, its recall is then at most 10 in 50.
 
-A false positive may be a provisional label, yet to be corrected to a hit. Where that happens, a class
-gets more labels than predictions. So they are subtracted only once a class has had hits without that excess.
+Predictions that are known to be wrong lower the bound. They are subtracted only where such labels are final,
+since a provisional `ok` on a flagged payment may still be corrected to a hit.
 """
 
 from collections.abc import Iterator
@@ -12,14 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from monitor.core.columns import Ints
+from monitor.core.columns import Bools, Ints
 from monitor.core.grouping import Groups, totals
 from monitor.detector import rules
-from monitor.detector.steps import NEVER, Events
+from monitor.detector.steps import NEVER, EarlyMisses, Events
 from monitor.detector.timeline import Ceiling, Mark, MarkKind
-
-_ENOUGH_HITS = 30
-_FEW_CORRECTED = 0.1  # The share of hits that may have been false positives at first.
 
 
 class _Increments(NamedTuple):
@@ -39,9 +36,6 @@ class _Increments(NamedTuple):
         return within
 
 
-_RunningCounts = tuple[Ints, list[_Increments]]  # The counts before the events in hand, and what those add.
-
-
 class Ceilings:
     def __init__(self, classes: int) -> None:
         self._classes = classes
@@ -49,22 +43,20 @@ class Ceilings:
         self._counts: dict[str, Ints] = {}
         self._last_s: dict[str, int] = {}
 
-    def take(self, examples: Events, predictions: Events, early_misses: Events) -> Iterator[Mark]:
-        """Gives a mark for each of the `early_misses` that the rule applies to."""
-        tables = examples, predictions, early_misses
-        groups = [dict(table.version.groups()) for table in tables]
-        if len(early_misses):
-            of_model = sum(self._counts.values(), self._no_counts()), self._increments(examples, predictions)
+    def take(self, examples: Events, predictions: Events, early: EarlyMisses) -> Iterator[Mark]:
+        """Gives a mark for each of the early misses that the rule applies to."""
+        groups = [dict(table.version.groups()) for table in (examples, predictions, early.events)]
         for version in sorted({*groups[0], *groups[1]}):
-            labels, made, early = (
-                table[rows.get(version, slice(0))] for table, rows in zip(tables, groups, strict=True)
-            )
+            labelled, predicted, missed = (rows.get(version, slice(0)) for rows in groups)
+            labels, made, misses = examples[labelled], predictions[predicted], early.events[missed]
             before, increments = self._counts.get(version, self._no_counts()), self._increments(labels, made)
             added = np.array([totals(each.label, each.amount, self._classes + 1) for each in increments])
             self._counts[version] = before + added
             self._last_s[version] = int(np.append(labels.second[-1:], made.second[-1:]).max())
-            if len(early):
-                yield from _marks(version, early, (before, increments), of_model)
+            if len(misses):
+                yield from _marks(
+                    version, misses, early.has_final_false_positives[missed], before, increments
+                )
 
     def forget(self, before_s: int) -> None:
         """Drops the versions that have had no event since then."""
@@ -100,19 +92,14 @@ class Ceilings:
 
 
 def _marks(
-    version: str, early: Events, of_version: _RunningCounts, of_model: _RunningCounts
+    version: str, early: Events, are_final: Bools, before: Ints, increments: list[_Increments]
 ) -> Iterator[Mark]:
+    """`before` has the version's counts before the events in hand, and `increments` what those add."""
     moments = Groups(early.truth, early.second)
     label, second = early.truth[moments.first_rows], early.second[moments.first_rows]
-
-    def so_far(before: Ints, increments: list[_Increments]) -> Ints:
-        counts: Ints = before[:, label] + np.array([each.until(label, second) for each in increments])
-        return counts
-
-    predicted, hits, false_positives, _, _ = so_far(*of_model)
-    are_final = (hits >= _ENOUGH_HITS) & (false_positives + (1 - _FEW_CORRECTED) * hits <= predicted)
-    predicted, hits, false_positives, misses, seconds = so_far(*of_version)
-    most_hits = (predicted - false_positives * are_final).clip(0)
+    so_far = before[:, label] + np.array([each.until(label, second) for each in increments])
+    predicted, hits, false_positives, misses, seconds = so_far
+    most_hits = (predicted - false_positives * are_final[moments.first_rows]).clip(0)
     rows = np.column_stack([second, moments.max(early.position), label, most_hits, misses, seconds])
     for at_s, position, *ceiling in rows[hits <= rules.EARLY_SHARE * most_hits].tolist():
         yield Mark(at_s, MarkKind.EARLY_MISS, version, position, Ceiling(*ceiling))

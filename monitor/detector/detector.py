@@ -32,6 +32,7 @@ from monitor.detector.steps import (
     EXAMPLE,
     LONG_AGO,
     NEVER,
+    NO_EARLY_MISSES,
     NO_EVENTS,
     Buffer,
     Clock,
@@ -148,7 +149,9 @@ class Detector:
         watched = examples if self._is_watched.all() else examples[self._is_watched[examples.truth]]
         steps = Steps(watched, self._weigh, self._has_given_target) if len(watched) else None
         if self._weigh:
-            marks += self._ceilings.take(examples, predictions, steps.early_misses if steps else NO_EVENTS)
+            marks += self._ceilings.take(
+                examples, predictions, steps.early_misses if steps else NO_EARLY_MISSES
+            )
         if steps:
             self._take_steps(steps, sorted(marks))
         else:

@@ -230,6 +230,16 @@ class Miss(NamedTuple):
     weight: float  # What they count for, under rule 30.
 
 
+class EarlyMisses(NamedTuple):
+    """Those that come before most of their class's hits (rule 32)."""
+
+    events: Events
+    has_final_false_positives: Bools  # Of the class of each.
+
+
+NO_EARLY_MISSES = EarlyMisses(NO_EVENTS, np.zeros(0, np.bool_))
+
+
 class Steps:
     """Examples, once for the whole model and once for each segment field, as a step for each second."""
 
@@ -243,14 +253,15 @@ class Steps:
         self._is_segment = segment.lookup(bool, np.bool_)
         weight: NDArray[Any] = events.weight.astype(np.float64)
         self.unsettled_days: set[int] = set()
-        self.early_misses, weighed = NO_EVENTS, None  # Rule 32.
+        self.early_misses, weighed = NO_EARLY_MISSES, None
         if weigh:  # Rule 30.
             streams = version.paired(segment).map(lambda pair: Stream(pair[0], *pair[1] or ()))
             is_given = has_given_target[events.truth] & ~self._is_segment
             if weighed := weigh(streams, events.second, events.truth, events.prediction, is_given):
                 weight = weight * weighed.weight
                 is_early = (weighed.odds * (weighed.weight > 0) < rules.EARLY_SHARE)[: len(examples)]
-                self.early_misses = examples[is_early & (examples.truth != examples.prediction)]
+                rows = np.flatnonzero(is_early & (examples.truth != examples.prediction))
+                self.early_misses = EarlyMisses(examples[rows], weighed.has_final_false_positives[rows])
                 days = events.second[weighed.is_unsettled] // rules.DAY_S
                 self.unsettled_days = set(np.unique(days).tolist())
         self._weight = weight
@@ -266,7 +277,7 @@ class Steps:
         if weighed:  # A step whose examples differ in their odds goes by their weights alone.
             odds = weighed.odds[groups.order]
             least, most = (each.reduceat(odds, groups.starts) for each in (np.minimum, np.maximum))
-            applies = ((least != 1) | (most != 1)) & (self._hits + self._misses > 0)
+            applies = (groups.sum(1 * weighed.is_uneven) > 0) & (self._hits + self._misses > 0)
             self._odds[applies] = np.where(least == most, least, 1.0)[applies]
         self._position = groups.max(events.position)
         highest, lowest = groups.max(version.codes), -groups.max(-version.codes)

@@ -100,6 +100,11 @@ def test_recall_is_not_known_while_the_slowest_labels_may_not_have_been_seen(nam
     assert scores.recall_is_early[1]
 
 
+def test_a_precision_of_0_from_labels_that_are_yet_to_be_corrected_has_a_wide_interval():
+    readings = readings_of(replace(CASES["ok for all, healthy"], length_ms=20 * DAY, step_ms=2 * DAY))
+    assert share_held(readings[readings.score == "precision"]) == 1
+
+
 def test_labels_that_will_be_corrected_count_for_less():
     case = replace(
         CASES["ok for all"], recall=0.8, length_ms=100 * DAY, step_ms=20 * DAY, share=0.03, a_day=1_000
