@@ -162,6 +162,16 @@ def _select(field: Any, rows: Rows) -> Any:
     return None if field is None else field[rows]
 
 
+def distinct_rows(matrix: NDArray[Any]) -> tuple[Ints, Ints]:
+    """A code for each row, and a row for each code. `np.unique` would sort the rows, which is slower."""
+    rows = Coded.of(
+        np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").ravel().tolist()
+    )
+    examples = np.zeros(len(rows.values), np.int64)
+    examples[rows.codes] = np.arange(len(rows))
+    return rows.codes, examples
+
+
 def run_starts(sorted_keys: NDArray[Any]) -> Ints:
     """Where each run of equal keys begins."""
     begins = np.ones(len(sorted_keys), np.bool_)

@@ -9,11 +9,10 @@ from math import isfinite
 from typing import Any, Literal, TypeGuard
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import FiniteFloat, model_validator
 
 from monitor.core.batch import LabelValue
-from monitor.core.columns import Bools, Coded, Floats, Ints
+from monitor.core.columns import Bools, Coded, Floats, Ints, distinct_rows
 from monitor.core.errors import InputError
 from monitor.core.labels import NOTHING, UNDECLARED, LabelSet, as_text, is_number
 from monitor.core.settings import Settings
@@ -127,16 +126,6 @@ class Decider:
         # A pipeline that reports only its best label may give the score of the other class alone.
         score = by_index[self._positive] if self._positive in by_index else 1 - by_index[1 - self._positive]
         return self._labels.names[self._positive if score >= threshold else 1 - self._positive]
-
-
-def distinct_rows(matrix: NDArray[Any]) -> tuple[Ints, Ints]:
-    """A code for each row, and a row for each code. `np.unique` would sort the rows, which is slower."""
-    rows = Coded.of(
-        np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").ravel().tolist()
-    )
-    examples = np.zeros(len(rows.values), np.int64)
-    examples[rows.codes] = np.arange(len(rows))
-    return rows.codes, examples
 
 
 def label_sets(indicators: Bools, names: Sequence[str]) -> Coded[LabelValue]:

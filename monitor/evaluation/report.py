@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from pydantic import PrivateAttr
 
 from monitor.core.batch import Batch
-from monitor.core.columns import Bools, Coded, Floats, Ints, Rows
+from monitor.core.columns import Bools, Coded, Floats, Ints, Rows, distinct_rows
 from monitor.core.completeness import Completeness, ReweightedScores
 from monitor.core.counts import Counts, count_outcomes, per_class
-from monitor.core.decision import distinct_rows
 from monitor.core.labels import NOTHING, UNDECLARED, fingerprint
 from monitor.core.matching import Undeclared, UnmatchedLabels
 from monitor.core.model_settings import ModelSettings
