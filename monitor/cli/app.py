@@ -6,6 +6,7 @@ it runs.
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -63,6 +64,8 @@ def main() -> None:
     # Imports and decoding make many objects and few cycles, so collecting them often only costs time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Nor is a last collection of any use.
+    # NumPy's BLAS would start a thread for each core, and they spin while it loads. No matrix here is large.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         make_app(_MODULES.keys() & sys.argv[1:2] or _MODULES)(prog_name="recall-monitor")
     except MonitorError as error:

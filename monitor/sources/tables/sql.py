@@ -32,7 +32,7 @@ from monitor.sources.values import Column, FieldType, column_of
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_CHUNK_CELLS = 2**18
+_CHUNK_CELLS = 2**16  # Few enough that their Python objects stay in the processor's cache.
 _CELL_CHARACTERS = 32
 _FIRST_CHUNK_ROWS = 256
 _THREADS = min(os.cpu_count() or 1, 8)
