@@ -87,7 +87,7 @@ def race(job, events, classes, peer_name, ours, peer, *columns):
 def main():
     print_header("job", "events", "classes", "peer", "recall-monitor, ms", "peer, ms", "times as fast")
     sizes = [(10**power, 20) for power in (1, 2, 3, 5, 6, 7)] + [(10**power, 1_000) for power in (3, 5, 6)]
-    for size in sizes:
+    for size in [*sizes, (10_000, 10_000), (100_000, 10_000)]:
         race("integer arrays", *size, "scikit-learn", our_report, scikit_learn, *predictions(*size))
     for size in [(100, 20), (1_000, 1_000)]:
         race(
@@ -99,7 +99,7 @@ def main():
             *predictions(*size),
         )
     random = np.random.default_rng(1)
-    for size in [(100, 20), (100_000, 20)]:
+    for size in [(100, 20), (100_000, 20), (1_000, 1_000)]:
         for job, columns in {
             "sample weights": (*predictions(*size), random.random(size[0])),
             "pandas series of strings": (pd.Series(as_strings(each)) for each in predictions(*size)),
