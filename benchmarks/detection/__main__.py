@@ -49,15 +49,20 @@ def real_streams(folder):
         print_row(title, *(", ".join(map(shown, pair)) for pair in medians))
 
     titles = "broken canary: examples", "healthy canaries of 100 that page", "retries of 40 that page"
-    print_header("", *titles, "sorted reviews: pages in 90 days")
+    print_header("", *titles)
     for title, stream, rare in healthy_streams:
         print_row(
             title,
             shown(np.median(list(stream.delays(default_rng(0), rare, 0, canary=0.1)))),
             stream.healthy_canaries(default_rng(0), rare),
             stream.retries_that_page(default_rng(0), rare),
-            shown(stream.per_90_days(stream.reviewed(minutes=120))[0]),
         )
+
+    print_header("pages in 90 days", "sorted reviews", "retrained daily", "weekly, with late labels")
+    for name in real.HEALTHY:
+        stream, rng = streams[name], default_rng(0)
+        histories = stream.reviewed(minutes=120), stream.retrained(rng, 1), stream.retrained(rng, 7, 3)
+        print_row(f"`{name}`", *(shown(stream.per_90_days(events)[0]) for events in histories))
 
 
 def rollouts(_):

@@ -9,8 +9,8 @@ from operator import itemgetter
 import numpy as np
 
 from benchmarks.detection.player import Player, pages, tickets
-from benchmarks.detection.streams import DAY_S, examples_of, is_of, merged, misses_of
-from monitor.core.batch import Batch
+from benchmarks.detection.streams import DAY_S, examples_of, is_of, merged, misses_of, unlabelled
+from monitor.core.batch import Batch, Kind
 from monitor.core.columns import Coded
 
 # Each healthy stream, with the class that falls are put into.
@@ -53,6 +53,14 @@ class Stream:
         first, stop = day.searchsorted(day), day.searchsorted(day, "right")
         into_s = 60 * minutes * (np.arange(len(day)) - first) // (stop - first)
         return merged(replace(events, time_ms=day * _DAY_MS + 1000 * (9 * 3_600 + into_s)))
+
+    def retrained(self, rng, days, delay_days=0):
+        """A new version every so many days. Labels come after exponential delays with this mean."""
+        events = self.events
+        events = replace(events, version=Coded.of_integers(events.time_ms // (days * _DAY_MS)).map(str))
+        delay_ms = rng.exponential(delay_days * _DAY_MS, len(events)).astype(np.int64)
+        pairs = replace(events, time_ms=events.time_ms + delay_ms, kind=np.full(len(events), Kind.PAIR))
+        return merged(unlabelled(events), pairs)
 
     def per_90_days(self, events):
         """Pages and tickets."""

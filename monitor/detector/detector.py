@@ -115,7 +115,7 @@ class Detector:
 
     def advance(self, watermark_ms: int, now_ms: int, *, catching_up: bool = False) -> list[Alert]:
         """Takes the seconds that are over, and gives the alerts and dips that changed, in order of time."""
-        if now_ms < self._now_ms - 1000 * rules.LATE_S:  # Rule 40.
+        if now_ms < self._now_ms - 1000 * rules.LATE_S:  # Rule 41.
             self._set_back(now_ms // 1000)
         self._now_ms = now_ms
         over_s = self._buffer.tick(watermark_ms, now_ms)
@@ -225,7 +225,7 @@ class Detector:
             if test := context.tests.get((None, ceiling.label)):
                 test.judge_ceiling(second, version, position, ceiling, context)
         elif kind == MarkKind.VERSION_SERVES:
-            context.serving.append(version)
+            context.serving[version] = second
             context.rolled_back.pop(version, None)
         elif kind == MarkKind.WAIT_BEGINS:
             context.is_waiting = True
@@ -240,9 +240,9 @@ class Detector:
             for test in self._all_tests():
                 test.judge(second, context)
         elif kind == MarkKind.VERSION_RETIRES:
-            context.serving.remove(version)
+            is_routine = context.retire(version, second)
             for test in self._all_tests():
-                test.retire(version, second, position, context)
+                test.retire(version, second, position, context, is_routine=is_routine)
         else:
             self._end_day(second)
 
@@ -261,7 +261,7 @@ class Detector:
             elif has_settled:
                 test.clear_records()
             test.end_day(second, elapsed_s, context)
-            if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 37.
+            if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 38.
                 del context.tests[test.segment, test.label]
         since_s = second - rules.ROLLED_BACK_S
         self._ceilings.forget(since_s)
@@ -300,7 +300,8 @@ class Detector:
             "relearned": [[*key, self._relearn_s[key]] for key in self._relearned],
             "tests": self._dump_tests(),
             "timeline": to_builtins(self._timeline),
-            "serving": list(context.serving),
+            "serving": list(map(list, context.serving.items())),
+            "last_retired": context.last_retired and list(context.last_retired),
             "rolled_back": dict(context.rolled_back),
             "is_waiting": context.is_waiting,
             "has_runs": context.has_runs,
@@ -332,7 +333,8 @@ class Detector:
         self._now_ms, self._store = saved["now_ms"], convert(saved["alerts"], AlertStore)
         self._timeline = convert(saved["timeline"], Timeline)
         self._buffer.clock = convert(saved["clock"], Clock)
-        context.serving, context.rolled_back = list(saved["serving"]), dict(saved["rolled_back"])
+        context.serving, context.rolled_back = dict(saved["serving"]), dict(saved["rolled_back"])
+        context.last_retired = convert(saved["last_retired"], tuple[str, int] | None)
         context.is_waiting, context.has_runs = saved["is_waiting"], saved["has_runs"]
         self._day_s = saved["day_s"]
         self._unsettled_days, self._was_unsettled = set(saved["unsettled_days"]), saved["was_unsettled"]

@@ -5,6 +5,7 @@ a version's page fires, its examples feed only that page's recovery, and the oth
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf, isnan, log, sqrt
@@ -30,6 +31,7 @@ from monitor.detector.cusum import (
 from monitor.detector.lasting import LastingTest
 from monitor.detector.retries import Retries
 from monitor.detector.steps import LONG_AGO, NEVER, Miss, Segment, Step, Steps
+from monitor.detector.successor import SuccessorTest
 from monitor.detector.timeline import Ceiling
 
 # The null and the bars are renewed after this many steps, or after this share of all the steps so far.
@@ -42,13 +44,22 @@ class Context:
 
     model: str
     labels: LabelSet
-    serving: list[str] = field(default_factory=list)  # Oldest first.
+    serving: dict[str, int] = field(default_factory=dict)  # With the second when each began, oldest first.
+    last_retired: tuple[str, int] | None = None  # With the seconds for which it served.
     rolled_back: dict[str, int] = field(default_factory=dict)  # With the second of each retirement.
-    is_waiting: bool = False  # Rules 35 and 36.
+    is_waiting: bool = False  # Rules 36 and 37.
     has_runs: bool = False
     tests: "dict[tuple[Segment, int], RecallTest]" = field(default_factory=dict)
     steps: Steps | None = None
     changes: list[Alert] = field(default_factory=list)
+
+    def retire(self, version: str, second: int) -> bool:
+        """Takes a version out of service. True if that is routine (rule 8)."""
+        previous, usual_s = self.last_retired or ("", inf)
+        is_oldest = version == next(iter(self.serving))
+        served_s = second - self.serving.pop(version)
+        self.last_retired = version, served_s
+        return is_oldest and previous not in self.serving and served_s >= rules.ROUTINE_SHARE * usual_s
 
 
 class OpenAlert(Struct, array_like=True):
@@ -57,6 +68,13 @@ class OpenAlert(Struct, array_like=True):
     peaks: list[float]  # Of the evidence that raised it, up to the bar.
     seen: Proportion  # Since the fall began.
     is_inhibited: bool = False  # Rule 15.
+
+    def recovers_with(self, second: int, counts: Iterable[tuple[float, float]]) -> bool:
+        """Rule 16, after these hits and misses."""
+        hits, misses = map(sum, zip(*counts, strict=True))
+        self.seen += Proportion(hits, hits + misses)
+        level = add_step([self.recovery], second, hits, misses)
+        return level >= rules.RECOVERED_NATS and not 0 <= second - self.recovery.began_s < rules.RECOVERED_S
 
 
 class RecallTest(Struct, array_like=True, gc=False):
@@ -72,7 +90,7 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     level: float = 0.0  # The highest of `falls`.
     peak: float = 0.0
-    peak_version: str = ""  # Whose miss took it there.
+    peak_version: str | None = None  # Whose miss took it there. None if that version was withdrawn.
     lowest_null: float = 0.0  # While it relearns (rule 21).
     chance_bar: float = 0.0  # Rule 4.
     lowest_bar: float = 0.0  # With rule 5.
@@ -81,7 +99,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     position: int = 0
     idle_days: int = 0
     misses: list[Miss] = []  # From before the steps in hand, for an alert to quote.
-    # By version: the peaks of a fall that has healed. They become records at its next miss (rule 8).
+    # By version: the peaks of a fall that has healed. They wait in case it is withdrawn (rule 8).
     healed: dict[str, list[float]] = {}
     healed_page_s: int = LONG_AGO
     has_relapsed: bool = False  # Two pages have healed, so errors come in runs (rule 6).
@@ -92,7 +110,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     dip: Alert | None = None
     early_s: int = NEVER  # Of the day's first miss that came under rule 32.
     past_misses: dict[str, tuple[int, int]] = {}  # By version: misses and seconds that rule 32 leaves out.
-    successor: list[Cusum] = []  # As `falls` and `minimum`, for the version in service alone (rule 34).
+    successor: SuccessorTest | None = None
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -104,13 +122,8 @@ class RecallTest(Struct, array_like=True, gc=False):
         second, steps, seconds, rates, hits, misses, self.position, version, _, odds = step
         self.last_s = second
         counts = None  # By version, where that matters.
-        if (
-            version is None
-            or context.serving != [version]
-            or self.pages
-            or self.successor
-            or context.rolled_back
-        ):
+        is_alone = version in context.serving and len(context.serving) == 1 and not context.rolled_back
+        if not is_alone or self.pages or self.successor:
             if not (counts := self._feed_pages(step, context)):
                 return
             hits, misses = map(sum, zip(*counts.values(), strict=True))
@@ -122,10 +135,9 @@ class RecallTest(Struct, array_like=True, gc=False):
             self._end_dip("recovered", second, context)
 
         if misses:  # Only a miss can take the evidence to the bar.
-            if peaks := self.healed.pop(version, None):  # Rule 8.
-                set_records(self.falls, peaks)
+            has_new_records = self.healed and self._set_records(version, context)
             unlearned = baseline.pending.steps
-            if peaks or unlearned > _RENEWAL_STEPS or unlearned > _RENEWAL_SHARE * baseline.steps:
+            if has_new_records or unlearned > _RENEWAL_STEPS or unlearned > _RENEWAL_SHARE * baseline.steps:
                 self.learn(context)
             self.retries.fill(second, seconds, hits + misses, hits)
         else:
@@ -213,7 +225,8 @@ class RecallTest(Struct, array_like=True, gc=False):
         baseline, target = self.baseline, self.target
         fewest, most = rules.HELD_STEPS
         is_overdue = baseline.pending.steps > min(max(baseline.steps, fewest), most)
-        if not self.level or (is_overdue and not self.falls[0].level):
+        is_held = self.falls[0].level if is_overdue else self.level
+        if not is_held and not (self.successor and self.successor.is_suspect):
             baseline.learn()
             self.retries.set_usual(baseline.recent)
             if baseline.trailing.examples >= rules.THIN_EXAMPLES:
@@ -242,8 +255,8 @@ class RecallTest(Struct, array_like=True, gc=False):
     def end_day(self, second: int, elapsed_s: int, context: Context) -> None:
         lasting = self.lasting
         self.early_s = NEVER
-        if not any(each.level for each in self.successor):
-            self.successor = []
+        if self.successor and not highest(self.successor.falls + self.successor.minimum).level:
+            self.successor = None
         self.baseline.age(elapsed_s)
         for each in self.falls + lasting.falls:
             each.record *= 0.5 ** (elapsed_s / rules.RECORD_HALF_LIFE_S)
@@ -280,10 +293,12 @@ class RecallTest(Struct, array_like=True, gc=False):
         for each in self.falls:
             each.record = 0
 
-    def retire(self, version: str, second: int, position: int, context: Context) -> None:
-        self.healed.pop(version, None)
+    def retire(self, version: str, second: int, position: int, context: Context, *, is_routine: bool) -> None:
+        if not is_routine:
+            self.healed.pop(version, None)
+            self.peak_version = None if version == self.peak_version else self.peak_version
         self.past_misses.pop(version, None)
-        self.successor = []
+        self.successor = None
         self.control.retire(version)
         if len(context.serving) < 2:
             self.control = Control()
@@ -356,36 +371,38 @@ class RecallTest(Struct, array_like=True, gc=False):
             if page.is_inhibited and step.misses and not self._is_inhibited(second, context):
                 del self.pages[version]  # The page that inhibited it is over, so it is judged afresh.
                 continue
-            if own := [counts.pop(name) for name in list(counts) if version in (name, ALL_VERSIONS)]:
-                hits, misses = map(sum, zip(*own, strict=True))
-                page.seen += Proportion(hits, hits + misses)
-                level = add_step([page.recovery], second, hits, misses)
-                is_steady = not 0 <= second - page.recovery.began_s < rules.RECOVERED_S
-                if level >= rules.RECOVERED_NATS and is_steady:  # Rule 16.
-                    self._heal_page(page, second)
-                    self._resolve(version, "recovered", second, context)
+            own = [counts.pop(name) for name in list(counts) if version in (name, ALL_VERSIONS)]
+            if own and page.recovers_with(second, own):
+                self._heal_page(page, second)
+                self._resolve(version, "recovered", second, context)
         return counts
 
+    def _set_records(self, version: str | None, context: Context) -> bool:
+        """Rule 8: from the healed falls of this version, and of those whose retirement was routine."""
+        due = [each for each in self.healed if each == version or each not in context.serving]
+        for each in due:
+            set_records(self.falls, self.healed.pop(each))
+        return bool(due)
+
     def _judge_successor(self, second: int, counts: ByVersion, odds: float | None, context: Context) -> None:
-        """Judges the version in service alone, while a retired one's labels still come (rule 34)."""
+        """Rule 35."""
         (version,) = context.serving
         if not self.successor and counts.keys() != {version}:
-            self.successor = cusums(rules.FALLS) + self.target.minimum_tests()
-        hits, misses = counts.get(version, (0.0, 0.0))
+            self.successor = SuccessorTest(cusums(rules.FALLS), self.target.minimum_tests())
+        if not (alone := self.successor) or version not in counts:
+            return
+        hits, misses = counts[version]
         if misses:
             set_bars(self.falls, self.lowest_bar, self.record_weight)
-            for own, pooled in zip(self.successor, self.falls, strict=False):
-                own.set_null(pooled.null)
-                own.bar = pooled.bar
-        add_step(self.successor, second, hits, misses, odds)
-        falls, minimum = self.successor[: len(self.falls)], self.successor[len(self.falls) :]
-        verdict = self._verdict(falls, minimum) if misses and not context.is_waiting else None
-        # Its own traffic is not known, so only their length tells misses from retries.
-        if verdict and second - verdict[1].began_s >= rules.RETRIES_S:
+            alone.follow(self.falls)
+        self._note_healed(version, alone.add(second, hits, misses, odds, self.chance_bar / 2))
+        if misses and not context.is_waiting and (verdict := self._verdict(alone.falls, alone.minimum)):
+            for pooled, own in zip(self.falls, alone.falls, strict=True):
+                pooled.peak = own.peak  # For rule 9.
             self._page(*verdict, version, second, context)
 
     def _compare_versions(self, second: int, counts: ByVersion, context: Context) -> None:
-        control, serving = self.control, context.serving
+        control, serving = self.control, list(context.serving)
         if self.segment is None and len(control.started) < len(serving):  # Rule 26.
             head_start = self.chance_bar - log(len(context.labels) * (len(serving) - 1) / rules.ROLLOUT_RISK)
             for version in (each for each in serving if each not in control.started):
@@ -411,15 +428,17 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     def _heal(self, second: int, context: Context) -> None:
         """The evidence has fallen back to zero by itself."""
-        peaks = []
+        self._note_healed(self.peak_version, [each.peak for each in self.falls])
         for each in self.falls:
-            peaks.append(each.peak)
-            if each.peak > each.record:
-                self.healed[self.peak_version] = peaks
             each.peak = 0.0
         self.peak = 0.0
         if self.dip:
             self._end_dip("recovered", second, context)
+
+    def _note_healed(self, version: str | None, peaks: list[float]) -> None:
+        for each, peak in zip(self.falls, peaks, strict=False):
+            if peak > each.record and version is not None:
+                self.healed[version] = peaks
 
     def _heal_page(self, page: OpenAlert, second: int) -> None:
         """Rule 9."""
@@ -431,7 +450,8 @@ class RecallTest(Struct, array_like=True, gc=False):
             peaks = [share * peak for peak in page.peaks]
             if not is_again and page.alert.observed < 0.1:  # One collapse says nothing of milder spells.
                 peaks[1:] = [0] * len(peaks[1:])
-            self.healed[version], self.healed_page_s = peaks, second
+            self.healed_page_s = second
+            self._note_healed(version, peaks)
 
     def _page(
         self,
@@ -477,12 +497,13 @@ class RecallTest(Struct, array_like=True, gc=False):
     def _forget_evidence(self) -> None:
         self.level = self.peak = 0.0
         self.baseline.drop_pending()
-        self.control.versions, self.past_misses, self.successor = {}, {}, []
+        self.control.versions, self.past_misses, self.successor = {}, {}, None
         for each in self.falls + self.minimum:
             each.reset()
 
     def _cusums(self) -> list[Cusum]:
-        return self.falls + self.minimum + self.successor + self.control.cusums()
+        alone = self.successor.falls + self.successor.minimum if self.successor else []
+        return self.falls + self.minimum + alone + self.control.cusums()
 
     def _misses(self, from_s: int, until_s: int, context: Context) -> list[Miss]:
         new = context.steps.misses((self.segment, self.label), from_s, until_s) if context.steps else []

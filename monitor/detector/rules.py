@@ -43,10 +43,13 @@ RUNS_MEMORY = 0.75  # Of the error rate that each step's is compared with.
 SETTLED_DAYS = 180
 MOST_YOUNG_FACTOR = 6
 
-# 8. A fall sets no record if its version is not seen again, as after a rollback.
+# 8. A fall sets no record if its version is *withdrawn* before it is seen again: an earlier version takes
+#    over, or it served under half as long as the one before it. Any other retirement is routine.
+ROUTINE_SHARE = 0.5
 
 # 9. A fall that paged and then healed sets a record of 0.4 of the bar, and another within 180 days one of the
-#    whole bar. The first may have been an incident that was mended under the same version name.
+#    whole bar. The first may have been an incident that was mended under the same version name. A page that
+#    ends with its version's retirement sets none.
 FIRST_PAGE_RECORD = 0.4
 
 # 10. One second multiplies the odds by ten at most, so that a glitch or a burst of retries counts once.
@@ -162,60 +165,62 @@ EARLY_SHARE = 0.5
 RETIRED_S = 15 * MINUTE_S
 RETIRED_PREDICTIONS = 100
 
-# 34. Truths that still come for a version that paged and was retired are ignored, for 90 days. Those of other
-#     retired versions count, so the one that serves is also judged alone, lest their hits hide its fall. Such
-#     a fall must outlast the 15 minutes of rule 22.
+# 34. Truths that still come for a version that paged and was retired are ignored, for 90 days.
 ROLLED_BACK_S = 90 * DAY_S
 
-# 35. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an
+# 35. Those of other retired versions count, and their hits could hide a fall. So the version in service is
+#     also judged alone. Its own traffic is not known, so only time tells a fall from retries: its evidence
+#     waits at half the bar of rule 4 for the 15 minutes of rule 22.
+
+# 36. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an
 #     hour longer than all the time that labels have flowed, pages then wait for twice the longest session,
 #     and six hours at most.
 SILENCE_S = HOUR_S
 LONGEST_WAIT_S = 6 * HOUR_S
 
-# 36. Pages wait for an hour if a model's first eight labels are misses, of more than one class. A version
+# 37. Pages wait for an hour if a model's first eight labels are misses, of more than one class. A version
 #     that is worse than the one beside it waits for neither rule.
 LEADING_MISSES = 8
 
-# 37. A segment is forgotten once the model has had 14 days of labels without it.
+# 38. A segment is forgotten once the model has had 14 days of labels without it.
 FORGOTTEN_DAYS = 14
 
 # When a second is over: steps.py.
 
-# 38. A burst of 1,000 labels in under ten seconds, in a model's first ten minutes, is a file that was loaded
+# 39. A burst of 1,000 labels in under ten seconds, in a model's first ten minutes, is a file that was loaded
 #     at once. It may hold both the baseline and the fall, so it has a step for each millisecond.
 LOADED_LABELS = 1_000
 LOADING_S = 10
 YOUNG_S = 10 * MINUTE_S
 
-# 39. Labels that arrive over a minute behind the watermark may be a batch in any order. They wait until they
+# 40. Labels that arrive over a minute behind the watermark may be a batch in any order. They wait until they
 #     pause for a minute or timely ones come, and no longer than the silence before them or an hour.
 LATE_S = MINUTE_S
 
-# 40. When the clock is set back, so is the detector.
+# 41. When the clock is set back, so is the detector.
 
 # Without truths: absence.py.
 
-# 41. A version raises a ticket when its run of predictions without a class is too long to be chance at half
+# 42. A version raises a ticket when its run of predictions without a class is too long to be chance at half
 #     the usual share.
 SHARE_NULL = 0.5
 SHARE_PREDICTIONS = 20  # Of the class, before its share is known.
 
-# 42. The run must also be 2.5 times the longest that has ended by itself. That too halves in 180 days. After
+# 43. The run must also be 2.5 times the longest that has ended by itself. That too halves in 180 days. After
 #     the first week, a run that raised a ticket counts only up to the length at which it did.
 
-# 43. The run must span five seconds. So that retries make no long run, a second adds at most ten times the
+# 44. The run must span five seconds. So that retries make no long run, a second adds at most ten times the
 #     predictions of the quietest of the three before it.
 RUN_SECONDS = 5
 
-# 44. That ticket resolves after five predictions of the class in a row, each within an eighth of the run that
+# 45. That ticket resolves after five predictions of the class in a row, each within an eighth of the run that
 #     raised it.
 RETURNS = 5
 SHORT_GAPS_IN_RUN = 8
 
 # How well a class is watched: outlook.py.
 
-# 45. A class is too rare to watch if a collapse would take a week to page. It is too noisy if its record
+# 46. A class is too rare to watch if a collapse would take a week to page. It is too noisy if its record
 #     makes that so, or makes it take ten times as long as with independent errors.
 SLOWEST_S = 7 * DAY_S
 MOST_SLOWDOWN = 10

@@ -59,6 +59,13 @@ def test_a_real_stream_is_quiet_and_a_collapse_in_it_pages(name, rare, shared):
     assert np.median(list(stream.delays(default_rng(0), rare, fall=0, runs=9))) <= 20
 
 
+@pytest.mark.parametrize(("days", "delay_days"), [(1, 0), (7, 3)])
+@pytest.mark.parametrize("name", ["hotel", "bike"])
+def test_a_real_stream_stays_quiet_under_routine_retraining(name, days, delay_days, shared):
+    stream = real.Stream(shared / f"data/streams/{name}.csv.gz")
+    assert max(stream.per_90_days(stream.retrained(default_rng(0), days, delay_days))) <= 1
+
+
 @pytest.mark.parametrize("name", real.DRIFTING)
 def test_a_real_drift_raises_something(name, shared):
     stream = real.Stream(shared / f"data/streams/{name}.csv.gz")

@@ -14,9 +14,11 @@ from benchmarks.detection.streams import merged, unlabelled
 from benchmarks.truth import cases
 from benchmarks.truth.cases import CASES, START, play
 from monitor.core.columns import Coded
+from monitor.core.labels import LabelSet
 from monitor.detector import rules
 from monitor.detector.detector import Detector
-from monitor.detector.recall import RecallTest
+from monitor.detector.recall import Context, RecallTest
+from monitor.detector.successor import SuccessorTest
 from tests.detector.stories import DAY, HOUR, LABELS, MINUTE, Story
 
 SCENARIOS = []
@@ -92,6 +94,38 @@ def healed_by_v1(test, second, context, heal=RecallTest._heal):
     heal(test, second, context)
 
 
+def daily_versions(bad_days=(), misses=0, usual="hhhhm"):
+    """A version a day, which has 200 examples. On the bad days it ends in so many misses."""
+    story = Story()
+    for day in range(30):
+        how = {"version": f"day {day}", "gap": DAY // 200}
+        story.play(200, usual, **how)
+        if day in bad_days:
+            story.collapse(misses, **how)
+    return story
+
+
+@rule(8, ROUTINE_SHARE=inf)
+def a_bad_stretch_sets_a_record_although_its_version_is_replaced_that_night():
+    stories = (daily_versions(bad_days, 10, "hhhh" * 4 + "m" * 4) for bad_days in ([], [5]))
+    before, after = (story.collapse(300, version="next", gap=DAY // 200).delay() for story in stories)
+    return before < after
+
+
+@pytest.mark.parametrize(
+    ("serving", "is_routine"),
+    [
+        ({"v2": 0, "v3": 90}, True),
+        ({"v2": 60, "v3": 90}, False),  # It was mended in haste.
+        ({"v2": 0, "v1": 90}, False),  # It was rolled back.
+        ({"v0": -500, "v2": 0}, False),  # It was a canary.
+    ],
+)
+def test_a_retirement_is_routine_unless_the_version_is_withdrawn(serving, is_routine):
+    context = Context("docs", LabelSet(LABELS), serving, last_retired=("v1", 100))
+    assert context.retire("v2", 100) == is_routine
+
+
 @rule(9, FIRST_PAGE_RECORD=1)
 def an_incident_under_the_same_version_name_hardly_slows_the_next_page():
     def delay_after(incident, pattern="m"):
@@ -107,6 +141,14 @@ def a_spell_that_keeps_coming_back_stops_paging():
     for _ in range(6):
         story.healthy().collapse(25)
     return len(story.raised()) == 2
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_each_broken_nightly_version_pages_as_soon_as_the_first(every):
+    broken_days = range(5, 30, every)
+    first, *later = pages(daily_versions(broken_days, 40).changes())
+    assert len(later) == len(broken_days) - 1
+    assert max(each.examples for each in later) <= first.examples + 1
 
 
 @rule(10, "monitor.detector.cusum.add_step.__defaults__", (None, inf))
@@ -461,15 +503,34 @@ def beside_late_hits(steps, pattern, **how):
 
 
 def test_late_hits_of_a_retired_version_do_not_hide_a_breach_of_min_recall():
-    assert beside_late_hits(1_500, "hmhmh").raised(min_recall={"C": 0.75}) == ["min_recall"]
+    settings = {"min_recall": {"C": 0.75}, "baselines": {"C": 0.6}}
+    assert beside_late_hits(1_500, "hmhmh").raised(**settings) == ["min_recall"]
 
 
-def test_a_minute_of_retries_does_not_page_beside_such_hits():
+@rule(35, RETRIES_S=1)
+def ten_minutes_of_retries_do_not_page_beside_such_hits():
     story = beside_late_hits(1_500, "hhhhm")
-    assert story.collapse(60, examples=2, version="v2", beside=True).raised() == []
+    return story.collapse(600, examples=2, version="v2", beside=True).raised() == []
 
 
-@rule(34, RecallTest, "_judge_successor", lambda *_: None)
+@rule(35, SuccessorTest, "is_suspect", False)
+def the_baseline_does_not_learn_a_fall_that_such_hits_hide():
+    story = Story().healthy(200).healthy(2_000, version="v2", label="A").collapse(1_200, version="v2")
+    (page,) = pages(story.play(1_200, "h", examples=2, beside=True).as_late_truths().changes())
+    return page.baseline > 0.75
+
+
+def test_a_stretch_that_such_hits_hide_sets_a_record():
+    def delay(misses):
+        story = Story().spells(4).healthy(2_000, version="v2", label="A")
+        story.play(300, "h" * 100 + "m" * misses + "h" * 200, version="v2", gap=1_000)
+        story.play(300, "h", examples=3, gap=1_000, beside=True).as_late_truths()
+        return story.healthy(version="v2").collapse(version="v2").delay()
+
+    assert delay(10) > delay(1)
+
+
+@rule(35, RecallTest, "_judge_successor", lambda *_: None)
 def late_hits_of_a_retired_version_do_not_hide_the_collapse_of_the_next():
     story = Story().healthy().healthy(2_000, version="v2", label="A").collapse(120, version="v2", gap=10)
     story.healthy(1_200, beside=True).as_late_truths()
@@ -482,29 +543,29 @@ def sessions(story, count):
     return story
 
 
-@rule(35, LONGEST_WAIT_S=1)
+@rule(36, LONGEST_WAIT_S=1)
 def sessions_that_take_the_errors_first_do_not_page():
     return sessions(Story(), 30).raised() == []
 
 
-@rule(35, "monitor.detector.timeline.Timeline._wait_ends", lambda *_: ())
+@rule(36, "monitor.detector.timeline.Timeline._wait_ends", lambda *_: ())
 def a_collapse_pages_when_the_wait_is_over():
     return sessions(Story(), 1).collapse(500, gap=10).delay() <= 10_000
 
 
-@rule(35, SILENCE_S=1_000)
+@rule(36, SILENCE_S=1_000)
 def a_pause_in_steady_traffic_holds_nothing_back():
     outage, pause = Story().healthy().pause(4 * HOUR), Story().spells(4, times=50).pause(3_700)
     return outage.collapse(5_000).delay() <= 12 and pause.collapse(5_000).delay() < 60
 
 
-@rule(36, LEADING_MISSES=10**4)
+@rule(37, LEADING_MISSES=10**4)
 def a_first_session_that_takes_the_errors_first_does_not_page():
     story = Story().collapse(100).collapse(100, label="A", beside=True).play(400, "h")
     return story.play(400, "h", label="A", beside=True).raised(baselines=dict.fromkeys(LABELS, 0.8)) == []
 
 
-@rule(37, FORGOTTEN_DAYS=inf)
+@rule(38, FORGOTTEN_DAYS=inf)
 def state_does_not_grow_with_segments_that_are_gone():
     def saved_bytes(days):
         story, player = Story(), Player(LABELS, **BY_REGION)
@@ -516,13 +577,13 @@ def state_does_not_grow_with_segments_that_are_gone():
     return saved_bytes(90) < 1.2 * saved_bytes(30)
 
 
-@rule(38, LOADED_LABELS=inf)
+@rule(39, LOADED_LABELS=inf)
 def a_file_that_is_produced_at_once_pages():
     events = Story().healthy(1_500).collapse(50).events
     return len(pages(Player(LABELS).play(replace(events, time_ms=events.time_ms // 1000)))) == 1
 
 
-@rule(39, LATE_S=10**9)
+@rule(40, LATE_S=10**9)
 def a_late_batch_is_put_in_order_before_it_is_judged():
     player, events = Player(LABELS), Story().healthy(2_000, gap=MINUTE).events
     changes = player.feed(events[:1_000])
@@ -544,7 +605,7 @@ def after_a_leap(seconds):
     return [change for part in parts for change in player.feed(part)]
 
 
-@rule(40, Detector, "_set_back", lambda *_: None)
+@rule(41, Detector, "_set_back", lambda *_: None)
 def a_clock_that_was_ahead_does_not_blind_the_detector():
     return [
         page.fired_ms < 1_050_000 for leap in (2 * HOUR, 30 * DAY) for page in pages(after_a_leap(leap))
@@ -562,33 +623,33 @@ def without_truths(*patterns, examples=None):
 USUAL = "AAAAAAAAAC" * 200
 
 
-@rule(41, SHARE_PREDICTIONS=inf)
+@rule(42, SHARE_PREDICTIONS=inf)
 def a_class_that_is_no_longer_predicted_raises_a_ticket():
     return [each.level for each in absences(without_truths(USUAL, "A" * 500))] == ["ticket"]
 
 
-@rule(41, SHARE_NULL=1)
+@rule(42, SHARE_NULL=1)
 def a_run_that_half_the_share_would_explain_does_not():
     return without_truths(USUAL, "A" * 250, USUAL) == []
 
 
-@rule(42, BAR_OVER_RECORD=0)
+@rule(43, BAR_OVER_RECORD=0)
 def a_class_that_comes_in_spells_raises_one_ticket_and_no_more():
     return len(absences(without_truths((USUAL + "A" * 600) * 5))) == 1
 
 
-@rule(43, RUN_SECONDS=0)
+@rule(44, RUN_SECONDS=0)
 def two_seconds_without_the_class_are_a_glitch():
     pattern = "AC" * 200 + "AA" + "CA" * 10
     return without_truths(pattern, examples=np.full(len(pattern), 1_000)) == []
 
 
-@rule(43, "monitor.detector.absence.AbsenceTest._without_bursts", lambda _, events, bounds: events.weight)
+@rule(44, "monitor.detector.absence.AbsenceTest._without_bursts", lambda _, events, bounds: events.weight)
 def a_burst_of_one_prediction_makes_no_long_run():
     return without_truths(USUAL, examples=np.where(np.arange(len(USUAL)) == 1_502, 5_000, 1)) == []
 
 
-@rule(44, RETURNS=1, SHORT_GAPS_IN_RUN=0)
+@rule(45, RETURNS=1, SHORT_GAPS_IN_RUN=0)
 def one_stray_prediction_does_not_resolve_that_ticket():
     changes = without_truths(USUAL, "A" * 500, "C", "A" * 500, USUAL)
     return [(each.state, each.position > 3_001) for each in changes] == [
@@ -597,12 +658,12 @@ def one_stray_prediction_does_not_resolve_that_ticket():
     ]
 
 
-@rule(45, SLOWEST_S=inf)
+@rule(46, SLOWEST_S=inf)
 def a_class_with_an_example_a_week_says_that_it_is_too_rare():
     return Story().healthy(200, gap=7 * DAY).watch().is_too_rare[1]
 
 
-@rule(45, MOST_SLOWDOWN=inf)
+@rule(46, MOST_SLOWDOWN=inf)
 def one_with_long_spells_says_that_it_is_too_noisy():
     story = Story().spells(8).spells(30).spells(100).healthy(1_000)
     watch = story.watch()
