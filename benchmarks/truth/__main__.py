@@ -23,19 +23,29 @@ def row_of(case, trials):
     holds = (readings.lower <= readings.true) & (readings.true <= readings.upper)
     sixth = (readings.time_ms - 1) * 6 // case.length_ms
     bad_ms, alerts = case.bad_from_ms, [each for _, each in trials]
-    to_page_ms = median(
-        min((ms - bad_ms for ms, level in each if ms >= bad_ms and level == "page"), default=np.inf)
-        for each in alerts
-    )
+
+    def false_runs(*levels):
+        runs = sum(any(ms < bad_ms and level in levels for ms, level in each) for each in alerts)
+        return str(runs) if bad_ms else ""
+
+    def time_to(*levels):
+        median_ms = median(
+            min((ms - bad_ms for ms, level in each if ms >= bad_ms and level in levels), default=np.inf)
+            for each in alerts
+        )
+        if np.isfinite(median_ms):
+            return describe_duration(median_ms / 1000)
+        return "never" * (bad_ms < case.length_ms)
+
     return (
         share(holds),
         share(min((holds[sixth == each] for each in np.unique(sixth)), key=np.mean)),
         share(is_withheld),
         share(is_withheld[recalls.time_ms > case.horizon_ms + case.step_ms]),
-        str(sum(any(ms < bad_ms for ms, _ in each) for each in alerts)) if bad_ms else "",
-        describe_duration(to_page_ms / 1000)
-        if np.isfinite(to_page_ms)
-        else "never" * (bad_ms < case.length_ms),
+        false_runs("ticket"),
+        false_runs("page"),
+        time_to("ticket", "page"),
+        time_to("page"),
     )
 
 
@@ -50,8 +60,10 @@ def main():
         "in the worst sixth",
         "recalls withheld",
         "after a horizon",
-        "runs with a false alert",
-        "median time to page",
+        "runs with a false ticket",
+        "with a false page",
+        "median time to any alert",
+        "to a page",
     )
     with ProcessPoolExecutor() as pool:
         for name in given.cases or CASES:

@@ -156,10 +156,8 @@ GIVEN = {"baseline": {"ok": 1 - FALSE_POSITIVES, "fraud": DEFECTS.recall}}
 FALL = Case(reviews_and_chargebacks, BY_DEFAULT, new_recall=0.3, keeps_name=True, length_ms=125 * DAY)
 COLD_START = replace(DEFECTS, settings=GIVEN, new_recall=None, length_ms=24 * HOUR, a_day=20_000, share=0.05)
 WAVE = Case(reviews_and_chargebacks, BY_DEFAULT, wave=5, length_ms=125 * DAY)
-DEFECT_WAVE = replace(DEFECTS, new_recall=None, wave=4, wave_ms=18 * HOUR, length_ms=3 * DAY)
-SLOW_MISSES = replace(
-    DEFECT_WAVE, labelling=partial(slow_misses, uniform, 10 * MINUTE, 8 * HOUR), recall=HEALTHY
-)
+DEFECT_WAVE = replace(DEFECTS, recall=HEALTHY, new_recall=None, wave=4, wave_ms=18 * HOUR, length_ms=3 * DAY)
+SLOW_MISSES = replace(DEFECT_WAVE, labelling=partial(slow_misses, uniform, 10 * MINUTE, 8 * HOUR))
 SHAPES = fixed, uniform, exponential, lognormal, batched
 CASES = {
     "healthy": Case(reviews_and_chargebacks, BY_DEFAULT),
@@ -193,10 +191,9 @@ CASES = {
         DEFECTS, new_recall=0.4, keeps_name=True, length_ms=3 * DAY
     ),
     "errors first, collapses within a version": replace(DEFECTS, new_recall=0.0, keeps_name=True),
-    "errors first, four times as common": replace(DEFECT_WAVE, recall=HEALTHY),
-    "errors first, ten times as common": replace(DEFECT_WAVE, wave=10),
+    "errors first, four times as common": DEFECT_WAVE,
     "hits first, four times as common": SLOW_MISSES,
-    "hits first, a third as common": replace(SLOW_MISSES, wave=1 / 3),
+    "hits first, a fifth as common": replace(SLOW_MISSES, wave=1 / 5),
     "hits first, falls within a version": replace(SLOW_MISSES, wave=1, new_recall=0.3, keeps_name=True),
     "cold start, ok for some": replace(
         COLD_START, labelling=partial(provisional, 0.5, fixed, 6 * HOUR, 10 * MINUTE)

@@ -176,6 +176,11 @@ class DelayFit:
         return coverage if self.settings.sampled or coverage.is_thin.any() else None
 
     @cached_property
+    def labelled_share(self) -> Floats:
+        """Of the older cohorts' predictions of each class."""
+        return 1 - self._unlabelled_share(self._older.totals(self.classes))
+
+    @cached_property
     def event_count(self) -> Floats | None:
         """By predicted class, where it differs so much between them that it must be a sampling weight."""
         means = ratio(self._totals[EVENTS], self._totals[PREDICTIONS])
@@ -221,7 +226,7 @@ class DelayFit:
         if self.is_too_early or lacks_errors or is_suspected:
             is_open[:] = True
         else:
-            share = np.minimum(share, self._unlabelled_share(self._older.totals(self.classes)))
+            share = np.minimum(share, 1 - self.labelled_share)
         # Before the first correction, the only sign of provisional labels is that all have the same value.
         is_a_truth = self._labels[: MISS + 1].sum(axis=(0, 2)) > 0
         may_be_corrected = (

@@ -5,6 +5,7 @@ age. Fits are made at fixed times from the events before them, so they depend ne
 events are read nor on their batches.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -31,6 +32,7 @@ from monitor.core.grouping import Groups, sum_by, sum_rows
 from monitor.core.labels import AGREED, NOTHING, SET_SHAPE, UNDECLARED
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
+from monitor.core.prevalence import ClassVolumes, prevalence_ratio
 from monitor.core.scores import ratio
 from monitor.core.time_bins import Cumulative, time_bins
 from monitor.core.trend import CohortCounts, prevalence_change, trend_of
@@ -56,8 +58,16 @@ class Labelled(NamedTuple):
     is_given: Bools  # It is held to a given recall, rather than to one learned from labels like it.
 
 
+class _Period(NamedTuple):
+    """What was known when some labels were weighed, from `start_s` on."""
+
+    start_s: int
+    fit: DelayFit
+    by_class: "_Volumes"
+
+
 class Weights(NamedTuple):
-    """For each label."""
+    """Each array has a place for each label."""
 
     # The side that is more complete is scaled down to the other, so a healthy model shows its own recall.
     weight: Floats
@@ -65,6 +75,19 @@ class Weights(NamedTuple):
     is_uneven: Bools  # Its class's labels do not come at the rate of the traffic, even if the odds are 1.
     is_unsettled: Bools  # See `DelayFit.is_settled`.
     has_final_false_positives: Bools  # Of its class; see `DelayFit`.
+    periods: list[_Period]
+
+    def prevalence_ratio(self, label: int, rollout_s: int, start_s: int, end_s: int) -> float:
+        """See `prevalence`. The span ends with the second of one of these labels."""
+        place = bisect_right(self.periods, end_s, key=itemgetter(0)) - 1
+        if place < 0 or not self.periods[place].fit.depends_on_outcome:
+            return 1.0
+        _, fit, by_class = self.periods[place]
+        now_s = end_s + 1
+        cells = by_class.before(now_s, now_s)
+        numbers = 0, 1 + label, 1 + fit.classes + label
+        volumes = ClassVolumes(*(_cumulative(cells.of_stream(n), fit.first_s, now_s, now_s) for n in numbers))
+        return prevalence_ratio(fit, volumes, label, rollout_s, start_s, now_s)
 
 
 class LabelDelays:
@@ -85,6 +108,8 @@ class LabelDelays:
         # Rows of `Cohorts` with a first column more: the time of the fit that is to take the row in.
         self._unfitted: tuple[Ints, ...] = ()
         self._volumes = _Volumes()
+        # Its streams are all events, then each class's predictions, and then each class's false positives.
+        self._by_class = _Volumes()
         self._by_stream: tuple[Ints, ...] = ()  # Rows of `_StreamLabels`.
 
     def add(self, outcomes: Outcomes) -> None:
@@ -94,6 +119,8 @@ class LabelDelays:
         self._first_s = _earliest_s(self._first_s, outcomes.time_ms[arrived])
         hits = outcomes.is_new_label & (outcomes.truth == outcomes.prediction)
         self._first_hit_s = _earliest_s(self._first_hit_s, outcomes.time_ms[hits])
+        if outcomes.label_delay_ms is not None:
+            self._add_by_class(outcomes, arrived)
         if self._first_s is None:
             self._has_older_pairs = True
         elif len(rows := self._rows(outcomes, arrived, self._first_s)):
@@ -122,6 +149,7 @@ class LabelDelays:
         if self._first_s is None:
             return
         self._volumes = self._volumes.tidied(time_ms // 1000)
+        self._by_class = self._by_class.tidied(time_ms // 1000)
         fitted_s = int(self._periods(np.array([time_ms // 1000]), self._first_s)[0][0])
         if fitted_s <= max(self._fitted_s, self._first_s):
             return
@@ -141,18 +169,21 @@ class LabelDelays:
         second = examples.second
         # Sampled labels have no weight until a fit tells their coverage.
         weight = np.full(len(second), float(not self._settings.sampled))
-        found = Weights(weight, np.ones(len(second)), *np.zeros((3, len(second)), np.bool_))
+        is_uneven, is_unsettled, are_final = np.zeros((3, len(second)), np.bool_)
+        found = Weights(weight, np.ones(len(second)), is_uneven, is_unsettled, are_final, [])
         starts_s = np.maximum(self._periods(second, self._first_s)[0], second // _TIDY_S * _TIDY_S)
         for start_s, rows in sorted(Coded.of_integers(starts_s).groups(), key=itemgetter(0)):
             self.advance(1000 * start_s)
             if fit := self._fit:
                 own = Labelled._make(column[rows] for column in examples)
-                found.weight[rows], found.odds[rows] = self._weights(fit, start_s, own)
-                found.is_uneven[rows] = fit.depends_on_outcome
-                found.is_unsettled[rows] = not fit.is_settled
-                found.has_final_false_positives[rows] = fit.has_final_false_positives[own.truth]
-        found.is_uneven[:] = (found.is_uneven | (found.odds != 1)) & (found.weight > 0)
-        return found if (found.is_unsettled | found.is_uneven | (found.weight < 1)).any() else None
+                weight[rows], found.odds[rows] = self._weights(fit, start_s, own)
+                found.periods.append(_Period(start_s, fit, self._by_class))
+                is_uneven[rows] = fit.depends_on_outcome
+                is_unsettled[rows] = not fit.is_settled
+                are_final[rows] = fit.has_final_false_positives[own.truth]
+        is_uneven |= found.odds != 1
+        is_uneven &= weight > 0
+        return found if (is_unsettled | is_uneven | (weight < 1)).any() else None
 
     def view(self, now_ms: int) -> "DelaysView":
         return DelaysView(self._fit, self._volumes, self._unfitted, self._by_stream, now_ms // 1000 + 1)
@@ -167,7 +198,8 @@ class LabelDelays:
             "scalars": [self._first_s, self._has_older_pairs, self._fitted_s, self._first_hit_s],
             "cohorts": self._cohorts,
             "unfitted": list(self._unfitted),
-            "volumes": [self._volumes.old.table, *self._volumes.new],
+            "volumes": self._volumes.dump(),
+            "by_class": self._by_class.dump(),
             "by_stream": list(self._by_stream),
         }
 
@@ -175,7 +207,8 @@ class LabelDelays:
         """`moved` has the new index of each saved class, if the labels have changed."""
         self._first_s, self._has_older_pairs, self._fitted_s, self._first_hit_s = saved["scalars"]
         self._cohorts, self._unfitted = saved["cohorts"], tuple(saved["unfitted"])
-        self._volumes = _Volumes(Cells(saved["volumes"][0]), tuple(saved["volumes"][1:]))
+        self._volumes = _Volumes.restored(saved["volumes"])
+        self._by_class = _Volumes.restored(saved["by_class"]) if moved is None else _Volumes()
         self._by_stream = tuple(saved["by_stream"])
         if moved is not None or saved["horizon_s"] != self._horizon_s:
             labels = np.arange(self._classes) if moved is None else np.minimum(moved, self._classes)
@@ -197,6 +230,16 @@ class LabelDelays:
     @property
     def _kept_s(self) -> int:
         return max(_KEPT_HORIZONS * self._horizon_s, _KEPT_S)
+
+    def _add_by_class(self, outcomes: Outcomes, arrived: Ints) -> None:
+        prediction = outcomes.prediction
+        is_class = prediction < self._classes
+        predicted = np.flatnonzero(outcomes.is_arrival & is_class)
+        wrong = np.flatnonzero(outcomes.is_new_label & is_class & (outcomes.truth != prediction))
+        if len(rows := np.concatenate([arrived, predicted, wrong])):
+            numbers = 0 * arrived, 1 + prediction[predicted], 1 + self._classes + prediction[wrong]
+            time_s = outcomes.time_ms[rows] // 1000
+            self._by_class = self._by_class.plus(time_s, np.concatenate(numbers), outcomes.weight[rows])
 
     def _merged(self, parts: Sequence[Ints]) -> Ints:
         """Of `_StreamLabels`, whose cohorts merge and are dropped as those of the fit are."""
@@ -406,6 +449,13 @@ class _Volumes:
 
     old: Cells = NO_CELLS  # In bins.
     new: tuple[Ints, ...] = ()  # By second. The columns are second, stream and count.
+
+    @staticmethod
+    def restored(saved: Sequence[Ints]) -> "_Volumes":
+        return _Volumes(Cells(saved[0]), tuple(saved[1:]))
+
+    def dump(self) -> list[Ints]:
+        return [self.old.table, *self.new]
 
     def plus(self, time_s: Ints, stream: Ints, counts: Ints) -> "_Volumes":
         return _Volumes(

@@ -19,7 +19,9 @@ NO_LONGER_PREDICTED: AlertName = "ClassNoLongerPredicted"
 # The version of an alert that only the versions taken together support.
 ALL_VERSIONS = "__all__"
 
-Rule = Literal["baseline", "control", "min_recall", "lasting", "floor", "absence", "dip", "retries"]
+Rule = Literal[
+    "baseline", "control", "min_recall", "lasting", "floor", "prevalence", "absence", "dip", "retries"
+]
 Resolution = Literal["recovered", "version_retired", "reconfigured", "escalated"]
 
 _LEVELS = {"critical": "page", "warning": "ticket", "info": "dip"}
@@ -36,6 +38,7 @@ _REASONS: Mapping[Rule, str] = {
     "min_recall": "That is too far under it to be chance.",
     "lasting": "The fall has lasted for days.",
     "floor": "The class is almost never recognised.",
+    "prevalence": "The class may just be more or less common than it was. Slower labels will tell.",
     "dip": "That is more than chance, but within what its history allows.",
     "retries": "The misses came on top of its usual traffic, so they are taken for retries.",
 }
@@ -43,7 +46,7 @@ _RESOLUTIONS: Mapping[Resolution, str] = {
     "recovered": "it has recovered",
     "version_retired": "the version no longer serves",
     "reconfigured": "its settings have changed",
-    "escalated": "it has become an alert",
+    "escalated": "it has become a more urgent alert",
 }
 _PLAIN_NAMES = {RESERVED_NAMES[NOTHING]: "no label", RESERVED_NAMES[UNDECLARED]: "undeclared labels"}
 

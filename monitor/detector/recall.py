@@ -111,6 +111,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     early_s: int = NEVER  # Of the day's first miss that came under rule 32.
     past_misses: dict[str, tuple[int, int]] = {}  # By version: misses and seconds that rule 32 leaves out.
     successor: SuccessorTest | None = None
+    unconfirmed: OpenAlert | None = None  # A ticket for a fall that may be a change in prevalence.
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -128,6 +129,8 @@ class RecallTest(Struct, array_like=True, gc=False):
                 return
             hits, misses = map(sum, zip(*counts.values(), strict=True))
             version = version or max(sorted(counts), key=lambda name: counts[name][1])
+        if self.unconfirmed and self.unconfirmed.recovers_with(second, [(hits, misses)]):
+            self._end_unconfirmed("recovered", second, context)
         baseline = self.baseline
         if self.dip and self.dip.rule == "retries":
             if self.retries.continue_with(baseline.recent, second, seconds, hits, misses):
@@ -177,18 +180,52 @@ class RecallTest(Struct, array_like=True, gc=False):
             self._begin_dip("retries", fall, second, context)
             self._forget_evidence()
             return True
-        self.judge(second, context)
+        self.judge(second, context, may_be_prevalence=odds is not None)
         return len(self.pages) != pages
 
-    def judge(self, second: int, context: Context) -> None:
-        """Raises the page or the dip that the evidence so far calls for, if any."""
+    def judge(self, second: int, context: Context, *, may_be_prevalence: bool = False) -> None:
+        """Raises the page, ticket or dip that the evidence so far calls for, if any."""
         set_bars(self.falls, self.lowest_bar, self.record_weight)
         if not context.is_waiting and (verdict := self._verdict(self.falls, self.minimum)):
-            self._page(*verdict, None, second, context)
-        elif self.level and not self.dip and self.falls[0].null != rules.FLOOR:
+            rule, fall = verdict
+            if (
+                may_be_prevalence
+                and rule != "floor"
+                and self._is_explained_by_prevalence(fall, second, context)
+            ):
+                self._await_confirmation(fall, second, context)
+            else:
+                self._page(rule, fall, None, second, context)
+        elif self.level and not (self.dip or self.unconfirmed) and self.falls[0].null != rules.FLOOR:
             fall = max(self.falls, key=lambda each: each.uncapped)
             if fall.uncapped >= self.chance_bar:  # Rule 13.
                 self._begin_dip("dip", fall, second, context)
+
+    def _is_explained_by_prevalence(self, fall: Cusum, second: int, context: Context) -> bool:
+        assert context.steps and context.steps.weighed
+        if self.unconfirmed and self.unconfirmed.seen.recall < rules.FLOOR:
+            return False
+        rollout_s = max(context.serving.values(), default=second)
+        ratio = context.steps.weighed.prevalence_ratio(self.label, rollout_s, fall.began_s, second)
+        if ratio <= 1:
+            return False
+        left = fall.nats_at_odds(fall.hits, (fall.examples - fall.hits) / ratio, 1 / ratio)
+        return left < rules.CONFIRMED_SHARE * fall.uncapped
+
+    def _await_confirmation(self, fall: Cusum, second: int, context: Context) -> None:
+        """Raises a ticket, and gathers evidence afresh, so that a later page rests on later labels."""
+        whole = context.tests[None, self.label]
+        if not (self.unconfirmed or whole.unconfirmed or self._is_inhibited(second, context)):
+            alert = self._alert("prevalence", None, fall, second, context)
+            self.unconfirmed = OpenAlert(alert, recovery_from(fall), [], _seen(fall))
+            self._end_dip("escalated", second, context)
+            context.changes.append(alert)
+        self._reset_cusums()
+
+    def _end_unconfirmed(self, resolution: Resolution, second: int, context: Context) -> None:
+        if self.unconfirmed:
+            context.changes.append(self.unconfirmed.alert.resolved(resolution, 1000 * second, self.position))
+            self.unconfirmed = None
 
     def judge_ceiling(
         self, second: int, version: str, position: int, ceiling: Ceiling, context: Context
@@ -226,7 +263,9 @@ class RecallTest(Struct, array_like=True, gc=False):
         fewest, most = rules.HELD_STEPS
         is_overdue = baseline.pending.steps > min(max(baseline.steps, fewest), most)
         is_held = self.falls[0].level if is_overdue else self.level
-        if not is_held and not (self.successor and self.successor.is_suspect):
+        if self.unconfirmed:
+            baseline.drop_pending()
+        elif not is_held and not (self.successor and self.successor.is_suspect):
             baseline.learn()
             self.retries.set_usual(baseline.recent)
             if baseline.trailing.examples >= rules.THIN_EXAMPLES:
@@ -273,7 +312,7 @@ class RecallTest(Struct, array_like=True, gc=False):
                 set_records(lasting.falls, ticket.peaks)
                 context.changes.append(ticket.alert.resolved("recovered", 1000 * second, self.position))
                 self.ticket = None
-        elif fall := lasting.add(day_s, day, self.target, has_runs=self.record_weight > 0):
+        elif not self.unconfirmed and (fall := lasting.add(day_s, day, self.target, self.record_weight > 0)):
             alert = self._alert("lasting", ALL_VERSIONS, fall, second, context)
             peaks = [each.peak for each in lasting.falls]
             self.ticket = OpenAlert(alert, recovery_from(fall), peaks, _seen(fall))
@@ -305,6 +344,8 @@ class RecallTest(Struct, array_like=True, gc=False):
         if version in self.pages:
             self.position, context.rolled_back[version] = position, second
             self._resolve(version, "version_retired", second, context)
+        if self.unconfirmed and self.unconfirmed.alert.key.version == version:
+            self._end_unconfirmed("version_retired", second, context)
 
     def retarget(self, target: Target, context: Context) -> list[Alert] | None:
         """Gives the alerts that end as evidence starts afresh, or None if the settings are equivalent."""
@@ -322,8 +363,8 @@ class RecallTest(Struct, array_like=True, gc=False):
         old = (self.target.given or baseline.trailing).recall
         if self.pages:
             level = sum((page.seen for page in self.pages.values()), Proportion())
-        elif self.ticket:
-            level = self.ticket.seen
+        elif ticket := self.ticket or self.unconfirmed:
+            level = ticket.seen
         elif self.level >= self.chance_bar:
             level = _seen(highest(self.falls))
         else:
@@ -343,7 +384,7 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     def _start_afresh(self, target: Target) -> None:
         self.target, self.minimum, self.control = target, target.minimum_tests(), Control()
-        self.pages, self.ticket, self.dip = {}, None, None
+        self.pages, self.ticket, self.unconfirmed, self.dip = {}, None, None, None
         self._forget_evidence()
         self.lasting.reset()
 
@@ -358,7 +399,7 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     @property
     def open_alerts(self) -> list[Alert]:
-        firing = [*self.pages.values(), *filter(None, [self.ticket])]
+        firing = [*self.pages.values(), *filter(None, [self.ticket, self.unconfirmed])]
         return [each.alert for each in firing if not each.is_inhibited] + [*filter(None, [self.dip])]
 
     def _feed_pages(self, step: Step, context: Context) -> ByVersion:
@@ -470,6 +511,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         recovery = recovery_from(fall, deepest=0.8 if rule == "min_recall" else 0)
         self.pages[alert.key.version] = OpenAlert(alert, recovery, peaks, _seen(fall), is_inhibited)
         self._end_dip("escalated", second, context)
+        self._end_unconfirmed("escalated", second, context)
         if not is_inhibited:
             context.changes.append(alert)
         self._forget_evidence()
@@ -495,9 +537,13 @@ class RecallTest(Struct, array_like=True, gc=False):
             self.dip = None
 
     def _forget_evidence(self) -> None:
+        self.control.versions, self.past_misses, self.successor = {}, {}, None
+        self._reset_cusums()
+
+    def _reset_cusums(self) -> None:
+        """Those of all versions together."""
         self.level = self.peak = 0.0
         self.baseline.drop_pending()
-        self.control.versions, self.past_misses, self.successor = {}, {}, None
         for each in self.falls + self.minimum:
             each.reset()
 
@@ -531,7 +577,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         else:
             learned = self.lasting.fixed if rule == "lasting" else self.baseline.trailing
             reference = (self.target.given or learned).recall
-        severity = "warning" if rule in ("lasting", "floor") else self.target.severity
+        severity = "warning" if rule in ("lasting", "floor", "prevalence") else self.target.severity
         subject = context.model, version or ALL_VERSIONS, context.labels.name(self.label)
         return Alert(
             AlertKey(RECALL_DROP, *subject, severity, *self.segment or ()),

@@ -148,6 +148,10 @@ RISE = 1.15
 #     rate of the traffic, so rules 19 and 22 do not apply to them. A class whose own hits and misses take
 #     equally long is judged as counted. Quick hits above their usual rate are taken for a rise in prevalence,
 #     which brings more misses later.
+#     A change in prevalence can still look like a fall (core/prevalence.py). If allowing for it leaves under
+#     half of the evidence, the fall raises a ticket, and pages once later labels leave more, or if recall
+#     stays under the floor of rule 12.
+CONFIRMED_SHARE = 0.5
 
 # 31. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
 #     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.

@@ -264,7 +264,7 @@ class Steps:
                 self.early_misses = EarlyMisses(examples[rows], weighed.has_final_false_positives[rows])
                 days = events.second[weighed.is_unsettled] // rules.DAY_S
                 self.unsettled_days = set(np.unique(days).tolist())
-        self._weight = weight
+        self._weight, self.weighed = weight, weighed
         groups = Groups(segment.codes, events.truth, events.time_ms)
         self._events, self._groups, self._version = events, groups, version
         first = groups.first_rows

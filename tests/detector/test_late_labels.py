@@ -5,16 +5,23 @@ from functools import partial
 
 import pytest
 
+from benchmarks.truth import cases
 from benchmarks.truth.cases import (
     COLD_START,
+    DAY,
     HOUR,
     MINUTE,
+    SLOW_MISSES,
     START,
+    by_outcome,
     exponential,
     fixed,
     play,
     provisional,
 )
+from monitor.core.label_delay import Weights
+from monitor.detector.alerts import RECALL_DROP
+from tests.core.test_label_delay import restart_at_each_step
 
 
 def changes_in(case, seed=0):
@@ -50,3 +57,69 @@ def test_hits_that_are_corrected_hours_before_misses_page_only_for_a_broken_mode
 def test_provisional_false_positives_do_not_lower_the_ceiling_once_the_first_hits_have_come():
     labelling = partial(provisional, 0.9, fixed, 6 * HOUR, 10 * MINUTE)
     assert changes_in(replace(FIRST_HOURS, labelling=labelling, share=0.3)) == []
+
+
+TIMES = {"a_day": 10_000, "share": 0.1, "length_ms": 60 * HOUR, "step_ms": 30 * HOUR}
+HITS_FIRST = replace(SLOW_MISSES, **TIMES)
+ERRORS_FIRST = replace(HITS_FIRST, labelling=partial(by_outcome, fixed, 6 * HOUR, 10 * MINUTE))
+FALL = replace(HITS_FIRST, wave=1, new_recall=0.2, keeps_name=True)
+
+
+def drops_in(case, seed=0):
+    drops = (each for each in changes_in(case, seed) if each.key.name == RECALL_DROP)
+    return [(each.level, each.resolution) for each in drops]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [ERRORS_FIRST, HITS_FIRST, replace(HITS_FIRST, wave=1 / 5, wave_ms=2 * DAY, length_ms=3 * DAY)],
+    ids=["a wave whose misses come first", "the end of a wave whose hits come first", "a rarer class"],
+)
+def test_a_change_in_prevalence_raises_a_ticket_that_ends_by_itself(case):
+    assert drops_in(case) == [("ticket", None), ("ticket", "recovered")]
+
+
+def test_a_fall_that_looks_the_same_pages_once_the_slow_labels_confirm_it():
+    ticket, *_ = changes = [each for each in changes_in(FALL, 1) if each.key.name == RECALL_DROP]
+    assert (ticket.rule, ticket.level) == ("prevalence", "ticket")
+    (page,) = [each for each in changes if each.level == "page"]
+    assert page.fired_ms < START + FALL.rollout_ms + 13 * HOUR
+    assert ticket.resolved("escalated", page.fired_ms, page.position) in changes
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        replace(FALL, new_recall=0.02),
+        replace(FALL, keeps_name=False),
+        replace(FALL, labelling=ERRORS_FIRST.labelling),
+    ],
+    ids=["a collapse", "a rollout", "more misses without more predictions of the class"],
+)
+def test_a_fall_that_prevalence_cannot_explain_pages_at_once(case):
+    assert drops_in(case, 1) == [("page", None)]
+
+
+def test_a_surge_of_false_positives_is_no_wave(monkeypatch):
+    def events_of(case, random, usual=cases.events_of):
+        events = usual(case, random)
+        is_added = (events.time_ms > START + case.rollout_ms) & (random.random(len(events.truth)) < 0.3)
+        return events._replace(prediction=events.prediction | (is_added & (events.truth == 0)))
+
+    monkeypatch.setattr(cases, "events_of", events_of)
+    changes = changes_in(replace(FALL, labelling=ERRORS_FIRST.labelling), 1)
+    assert [each.level for each in changes if each.key.class_name == "fraud"] == ["page"]
+
+
+def test_a_recall_that_stays_near_0_pages_whatever_the_prevalence_seems_to_be(monkeypatch):
+    monkeypatch.setattr(Weights, "prevalence_ratio", lambda *_: 100.0)
+    drops = drops_in(replace(FALL, new_recall=0.0))
+    assert (drops[0], ("page", None) in drops) == (("ticket", None), True)
+
+
+def test_neither_batches_nor_restarts_change_such_a_ticket_or_its_page(monkeypatch):
+    expected = [(each.rule, each.changed_ms) for each in changes_in(FALL, 1)]
+    restart_at_each_step(monkeypatch)
+    assert [
+        (each.rule, each.changed_ms) for each in changes_in(replace(FALL, step_ms=3 * HOUR), 1)
+    ] == expected
