@@ -77,17 +77,26 @@ class Weights(NamedTuple):
     has_final_false_positives: Bools  # Of its class; see `DelayFit`.
     periods: list[_Period]
 
+    def lacks_slowest(self, second: int) -> bool:
+        """At the time of one of these labels, one outcome was slower and its labels still got slower."""
+        period = self._dependent_period(second)
+        return period is not None and period.fit.longest_delay_s == np.inf
+
     def prevalence_ratio(self, label: int, rollout_s: int, start_s: int, end_s: int) -> float:
         """See `prevalence`. The span ends with the second of one of these labels."""
-        place = bisect_right(self.periods, end_s, key=itemgetter(0)) - 1
-        if place < 0 or not self.periods[place].fit.depends_on_outcome:
+        if (period := self._dependent_period(end_s)) is None:
             return 1.0
-        _, fit, by_class = self.periods[place]
+        _, fit, by_class = period
         now_s = end_s + 1
         cells = by_class.before(now_s, now_s)
         numbers = 0, 1 + label, 1 + fit.classes + label
         volumes = ClassVolumes(*(_cumulative(cells.of_stream(n), fit.first_s, now_s, now_s) for n in numbers))
         return prevalence_ratio(fit, volumes, label, rollout_s, start_s, now_s)
+
+    def _dependent_period(self, second: int) -> _Period | None:
+        """The period of this second, if delay then depended on the outcome."""
+        place = bisect_right(self.periods, second, key=itemgetter(0)) - 1
+        return self.periods[place] if place >= 0 and self.periods[place].fit.depends_on_outcome else None
 
 
 class LabelDelays:

@@ -141,6 +141,10 @@ class Baseline(Struct, array_like=True, gc=False):
     def drop_pending(self) -> None:
         self.pending, self.pending_errors = Volume(), ErrorSums()
 
+    def keep_at_most(self, examples: float) -> None:
+        if self.trailing.examples > examples:
+            self.trailing = Proportion(examples * self.trailing.recall, examples)
+
     def age(self, seconds: int) -> None:
         """Rule 17."""
         trailing = self.trailing

@@ -175,7 +175,9 @@ class Detector:
                     first, *rest = steps.each_second(step)
                     for each in first._replace(seconds=1, rates=first.hits + first.misses), *rest:
                         test.take(each, context)
-                elif (test.pages or test.unconfirmed or test.dip) and step.steps > 1:  # Any second may end it.
+                elif (
+                    test.pages or test.unconfirmed or test.dip
+                ) and step.steps > 1:  # Any second may end it.
                     for each in steps.each_second(step):
                         test.take(each, context)
                 else:

@@ -13,6 +13,7 @@ from math import inf, isnan, log, sqrt
 import msgspec
 from msgspec import Struct
 
+from monitor.core.label_delay import Weights
 from monitor.core.labels import LabelSet
 from monitor.detector import rules
 from monitor.detector.alerts import ALL_VERSIONS, RECALL_DIP, RECALL_DROP, Alert, AlertKey, Resolution, Rule
@@ -52,6 +53,12 @@ class Context:
     tests: "dict[tuple[Segment, int], RecallTest]" = field(default_factory=dict)
     steps: Steps | None = None
     changes: list[Alert] = field(default_factory=list)
+
+    @property
+    def weights(self) -> Weights:
+        """Only while a step with odds is in hand."""
+        assert self.steps and self.steps.weighed
+        return self.steps.weighed
 
     def retire(self, version: str, second: int) -> bool:
         """Takes a version out of service. True if that is routine (rule 8)."""
@@ -141,6 +148,8 @@ class RecallTest(Struct, array_like=True, gc=False):
             has_new_records = self.healed and self._set_records(version, context)
             unlearned = baseline.pending.steps
             if has_new_records or unlearned > _RENEWAL_STEPS or unlearned > _RENEWAL_SHARE * baseline.steps:
+                if odds and context.weights.lacks_slowest(second):  # Rule 31.
+                    baseline.keep_at_most(rules.UNSETTLED_EXAMPLES)
                 self.learn(context)
             self.retries.fill(second, seconds, hits + misses, hits)
         else:
@@ -202,11 +211,10 @@ class RecallTest(Struct, array_like=True, gc=False):
                 self._begin_dip("dip", fall, second, context)
 
     def _is_explained_by_prevalence(self, fall: Cusum, second: int, context: Context) -> bool:
-        assert context.steps and context.steps.weighed
         if self.unconfirmed and self.unconfirmed.seen.recall < rules.FLOOR:
             return False
         rollout_s = max(context.serving.values(), default=second)
-        ratio = context.steps.weighed.prevalence_ratio(self.label, rollout_s, fall.began_s, second)
+        ratio = context.weights.prevalence_ratio(self.label, rollout_s, fall.began_s, second)
         if ratio <= 1:
             return False
         left = fall.nats_at_odds(fall.hits, (fall.examples - fall.hits) / ratio, 1 / ratio)

@@ -155,7 +155,9 @@ CONFIRMED_SHARE = 0.5
 
 # 31. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
 #     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
+#     Delays of hours need a shorter memory, so while one outcome still gets slower it keeps few examples.
 UNSETTLED_MEMORY = 0.8
+UNSETTLED_EXAMPLES = THIN_EXAMPLES
 
 # 32. Misses are *early* while a version's hits are under half as complete, and at most half of them can have
 #     been labelled. It then pages if they are too many even when each unlabelled prediction of the class is

@@ -72,7 +72,7 @@ def drops_in(case, seed=0):
 
 @pytest.mark.parametrize(
     "case",
-    [ERRORS_FIRST, HITS_FIRST, replace(HITS_FIRST, wave=1 / 5, wave_ms=2 * DAY, length_ms=3 * DAY)],
+    [ERRORS_FIRST, HITS_FIRST, replace(HITS_FIRST, wave=1 / 5, wave_ms=3 * DAY, length_ms=90 * HOUR)],
     ids=["a wave whose misses come first", "the end of a wave whose hits come first", "a rarer class"],
 )
 def test_a_change_in_prevalence_raises_a_ticket_that_ends_by_itself(case):
@@ -123,3 +123,9 @@ def test_neither_batches_nor_restarts_change_such_a_ticket_or_its_page(monkeypat
     assert [
         (each.rule, each.changed_ms) for each in changes_in(replace(FALL, step_ms=3 * HOUR), 1)
     ] == expected
+
+
+def test_a_baseline_soon_forgets_the_first_hours_in_which_only_hits_came():
+    case = replace(HITS_FIRST, wave=1, recall=0.6, a_day=30_000, length_ms=30 * HOUR)
+    ((_, model, _),) = play(case, 0)
+    assert model.detector.classes.baseline[1] == pytest.approx(0.6, abs=0.05)
