@@ -57,7 +57,8 @@ class Context:
     @property
     def weights(self) -> Weights:
         """Only while a step with odds is in hand."""
-        assert self.steps and self.steps.weighed
+        assert self.steps
+        assert self.steps.weighed
         return self.steps.weighed
 
     def retire(self, version: str, second: int) -> bool:
