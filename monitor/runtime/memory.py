@@ -1,4 +1,7 @@
-"""Refuses at start the settings that would outgrow the process's memory limit once their caps fill up."""
+"""Refuses at start the settings that would outgrow the process's memory limit once their caps fill up.
+
+It is an estimate, since counts also grow with the traffic. docs/state.md says which traffic it allows for.
+"""
 
 import resource
 from collections.abc import Mapping
@@ -16,6 +19,9 @@ _BYTES_PER_MODEL = 100_000
 _BYTES_PER_CLASS = 7_000  # In the whole model, and again in each segment value.
 _BYTES_PER_CLASS_AND_VERSION = 550  # The evidence on versions that serve together.
 _BYTES_PER_STREAM = 1_500
+# Counts fill for a day or more, so they are allowed for only in the versions that serve for that long.
+_LASTING_VERSIONS = 2
+_COUNTS_BYTES_PER_CLASS_AND_VERSION = 10_000  # Half in `last_100`, and half in the time windows.
 
 
 def check_memory(models: Mapping[str, ModelSettings]) -> None:
@@ -25,16 +31,21 @@ def check_memory(models: Mapping[str, ModelSettings]) -> None:
         largest = max(needs, key=needs.__getitem__)
         raise ConfigError(
             f"the models may need {needed / 2**30:,.1f} GiB of memory, and this process is limited to "
-            f'{limit / 2**30:,.1f} GiB. Model "{largest}" needs most: lower its max_segment_values or '
-            "max_versions, give it fewer segments or labels, or raise the limit"
+            f'{limit / 2**30:,.1f} GiB. Model "{largest}" needs most: lower its max_segment_values to '
+            "the number of values that its segments have, lower its max_versions, give it fewer segments or "
+            "labels, or raise the limit"
         )
 
 
 def _bytes_of(settings: ModelSettings) -> int:
-    scopes = 1 + len(settings.segments) * settings.max_segment_values
-    per_class = _BYTES_PER_CLASS + _BYTES_PER_CLASS_AND_VERSION * settings.max_versions
-    per_scope = per_class * len(settings.labels) + _BYTES_PER_STREAM * settings.max_versions
-    return _BYTES_PER_MODEL + scopes * per_scope
+    classes, versions = len(settings.labels), settings.max_versions
+    values = len(settings.segments) * settings.max_segment_values
+    evidence = _BYTES_PER_CLASS_AND_VERSION * versions
+    lasting = min(versions, _LASTING_VERSIONS) * (
+        _BYTES_PER_CLASS_AND_VERSION + _COUNTS_BYTES_PER_CLASS_AND_VERSION
+    )
+    per_class = (1 + values) * _BYTES_PER_CLASS + evidence + values * max(evidence, lasting)
+    return _BYTES_PER_MODEL + classes * per_class + (1 + values) * versions * _BYTES_PER_STREAM
 
 
 def _limit_bytes() -> float:

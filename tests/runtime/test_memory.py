@@ -30,9 +30,27 @@ def limit(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("limit")
 def test_each_maximum_by_itself_fits_a_container_of_2_gib():
     check_memory(dict.fromkeys(map(str, range(1_000)), model(100)))
-    for each in model(100_000), model(max_versions=200), model(100, segments=SEGMENTS):
+    for each in model(100_000), model(max_versions=200), model(50, segments=SEGMENTS):
         check_memory({"docs": each})
-    check_memory({"docs": model(100, segments=["region"], max_segment_values=1_000)})
+    check_memory({"docs": model(50, segments=["region"], max_segment_values=1_000)})
+
+
+@pytest.mark.usefixtures("limit")
+@pytest.mark.parametrize("name", ["docs", "*"])
+@pytest.mark.parametrize(
+    ("classes", "fields", "values"),
+    [(20, 16, 50), (100, 8, 50), (100, 16, 10), (1_000, 1, 50), (1_000, 5, 10)],
+)
+def test_ordinary_settings_are_not_refused(name, classes, fields, values):
+    check_memory({name: model(classes, segments=SEGMENTS[:fields], max_segment_values=values)})
+
+
+@pytest.mark.usefixtures("limit")
+@pytest.mark.parametrize(("fields", "values"), [(16, 50), (1, 1_000)])
+def test_segments_whose_counts_would_fill_the_limit_in_time_are_refused(fields, values):
+    wide = model(100, segments=SEGMENTS[:fields], max_segment_values=values)
+    with pytest.raises(ConfigError, match="lower its max_segment_values to the number of values"):
+        check_memory({"docs": wide})
 
 
 @pytest.mark.parametrize(
