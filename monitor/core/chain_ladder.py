@@ -42,6 +42,7 @@ _LATE_IN_HORIZON = 1 / 6  # After this share of it, no hit can be many times slo
 LONGEST_BATCH_S = 86_400  # Labels that come in batches are taken to come at least this often.
 _Z = 1.645  # For each bound of an exposure.
 _ODDS_PREDICTIONS = 200  # The odds at a moment are those of the span of a stream's latest so many.
+_PAUSE_GAPS = 5  # A stream has paused once it has been silent for so many of its usual gaps.
 
 # The kinds of count in `Cohorts`: an outcome, that outcome plus `RETRACTED`, or one of the last two. All but
 # `EVENTS` count observations; see `Batch`.
@@ -73,6 +74,7 @@ class _Distribution(NamedTuple):
     shares: Floats  # By fitted bucket.
     variances: Floats  # Of the shares.
     labels: Floats  # That it rests on.
+    spread: Floats  # By fitted bucket, the part of its share that lies evenly across it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,8 +299,11 @@ class DelayFit:
         """
         so_far = np.interp(time_s, *predictions)
         first_s, last_s = np.interp([so_far - _ODDS_PREDICTIONS, so_far - 0.5], *predictions[::-1])
-        # After its last prediction the span grows a little, so that one burst is not lost between two delays.
-        start_s = time_s - np.maximum(last_s - first_s, (time_s - last_s) / 4).clip(_PROMPT_S)
+        span_s, idle_s = last_s - first_s, time_s - last_s
+        # Once its predictions pause, the span covers a part of the pause alone. That part grows, so that one
+        # burst is not lost between two delays.
+        has_paused = idle_s > _PAUSE_GAPS * span_s / so_far.clip(1, _ODDS_PREDICTIONS)
+        start_s = time_s - np.where(has_paused, idle_s / 4, span_s).clip(_PROMPT_S)
         due = predictions.due_between(start_s[:, None, None], time_s[:, None, None])(self._delays_s)
         low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))
         tail = np.where(is_given & np.isfinite(self._tail[MISS, label]), self._tail[HIT, label], 0)
@@ -391,7 +396,13 @@ class DelayFit:
         )
         developed = np.where(labels.any(axis=2, keepdims=True), labels, pooled) / reached
         ultimate = developed.sum(axis=2, keepdims=True).clip(1e-12)
-        return _Distribution(developed / ultimate, labels / (reached * ultimate) ** 2, labels.sum(axis=2))
+        shares, variances = developed / ultimate, labels / (reached * ultimate) ** 2
+        # A fixed delay may lie anywhere in its bucket. Delays that fill both its neighbours fill it too.
+        padded = np.zeros((3, self.classes + 1, len(self._edges_s) + 1))
+        padded[..., self._buckets + 1] = shares
+        beside = np.sqrt(padded[..., self._buckets] * padded[..., self._buckets + 2])
+        spread = (beside / shares.clip(1e-12)).clip(0, 1)
+        return _Distribution(shares, variances, labels.sum(axis=2), spread)
 
     @cached_property
     def _cdf(self) -> Floats:
@@ -481,7 +492,7 @@ def _retracted_share(totals: Floats) -> tuple[Floats, Floats]:
     return share, np.sqrt(share * (1 - share) / made)
 
 
-def _exposure(due: Floats, shares: Floats, variance: Floats, labels: Floats) -> Exposure:
+def _exposure(due: Floats, shares: Floats, variance: Floats, labels: Floats, spread: Floats) -> Exposure:
     """The last axes of `due` are bucket and `_points_within` it. The rest is a `_Distribution`."""
 
     def summed(weights: Floats, values: Floats) -> Floats:
@@ -494,11 +505,12 @@ def _exposure(due: Floats, shares: Floats, variance: Floats, labels: Floats) -> 
         spread = summed(variance, due**2) - 2 * mean * summed(variance, due) + mean**2 * variance.sum(axis=-1)
         return mean, _Z * np.sqrt(spread.clip(0)) + np.abs(extreme - mean) / (labels + 1)
 
-    least, most = due.min(axis=-1), due.max(axis=-1)
+    least, even, most = due.min(axis=-1), due[..., 1:-1].mean(axis=-1), due.max(axis=-1)
     floor, ceiling = least.min(axis=-1), most.max(axis=-1)
+    least, most = (each + spread * (even - each) for each in (least, most))
     return Exposure(
         np.maximum(np.subtract(*with_error(least, floor)), floor),
-        summed(shares, due[..., 1:-1].mean(axis=-1)),
+        summed(shares, even),
         np.minimum(np.add(*with_error(most, ceiling)), ceiling),
     )
 

@@ -3,8 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 
+from benchmarks.detection import real
+from benchmarks.detection.player import pages
 from benchmarks.truth import cases
 from benchmarks.truth.cases import (
     COLD_START,
@@ -19,6 +22,7 @@ from benchmarks.truth.cases import (
     play,
     provisional,
 )
+from benchmarks.truth.real import DELAYS, LateLabels
 from monitor.core.label_delay import Weights
 from monitor.detector.alerts import RECALL_DROP
 from tests.core.test_label_delay import restart_at_each_step
@@ -129,3 +133,30 @@ def test_a_baseline_soon_forgets_the_first_hours_in_which_only_hits_came():
     case = replace(HITS_FIRST, wave=1, recall=0.6, a_day=30_000, length_ms=30 * HOUR)
     ((_, model, _),) = play(case, 0)
     assert model.detector.classes.baseline[1] == pytest.approx(0.6, abs=0.05)
+
+
+def test_a_daily_cycle_of_traffic_does_not_raise_a_learned_baseline():
+    labelling = partial(by_outcome, exponential, 2 * DAY, HOUR)
+    times = {"busy_ms": 12 * HOUR, "length_ms": 20 * DAY, "step_ms": 20 * DAY}
+    case = replace(HITS_FIRST, labelling=labelling, wave=1, recall=0.5, a_day=2_000, **times)
+    ((_, model, _),) = play(case, 0)
+    assert model.detector.classes.baseline[1] == pytest.approx(0.5, abs=0.1)
+
+
+def first_weeks(shared, name, labels):
+    stream = real.Stream(shared / f"data/streams/{name}.csv.gz")
+    stream.events = stream.events[stream.events.time_ms < stream.events.time_ms[0] + 16 * 7 * DAY]
+    return LateLabels(stream, real.HEALTHY[name], DELAYS[labels], is_weekly=True).play(collapses=1)
+
+
+def test_the_late_misses_of_last_weeks_version_are_not_held_against_it(shared):
+    changes, _, (to_page_ms,) = first_weeks(shared, "hotel", "hits first")
+    assert "control" not in [each.rule for each in pages(changes)]
+    assert to_page_ms < 7 * DAY
+
+
+def test_a_real_stream_whose_errors_come_first_is_quiet_and_a_collapse_in_it_pages(shared):
+    changes, errors, (to_page_ms,) = first_weeks(shared, "flight_carrier", "errors first")
+    assert pages(changes) == []
+    assert abs(np.mean(errors)) < 0.07
+    assert to_page_ms < 2 * DAY
