@@ -5,7 +5,7 @@ small buffer as it is, like a log, and a snapshot leaves the summing of it to wh
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,9 +36,8 @@ _MAX_CLOCK_ERROR_MS = 366 * 86_400_000
 class _Sums:
     """What rows are summed into."""
 
-    classes: int
     windows: Windows
-    recent: Recent = field(default_factory=Recent)
+    recent: Recent
     lifetime: Parts = ()
     retracted: Parts = ()
 
@@ -52,7 +51,7 @@ class _Sums:
         span, times_ms = self.windows.spans(rows.time_ms, now_ms)
         span, keys, counts = rows.cells_by(span)
         self.windows.add(times_ms, span, keys, counts, now_ms)
-        self.recent = self.recent.plus(rows.where(rows.is_scored & (rows.truth < self.classes)))
+        self.recent = self.recent.plus(rows.where(rows.is_scored & (rows.truth < self.recent.classes)))
 
         self.lifetime = _plus_margins(self.lifetime, Cells.of(keys, counts))
         if rows.weight.min() < 0:  # A counter never falls, so what is taken back has a counter of its own.
@@ -113,7 +112,7 @@ class ModelCounts:
         self._multi_label = settings.multi_label
         self._labels = tuple(settings.labels)
         self.streams = Streams(settings, 1000 * max(windows_s.values()))
-        self._sums = _Sums(len(self._labels), Windows.of(windows_s))
+        self._sums = _Sums(Windows.of(windows_s), Recent(len(self._labels)))
         # Each entry has the columns of `CellRows`, as one array that a store can write.
         self._buffer: list[Ints] = []
         self._buffered_rows = 0
@@ -191,15 +190,14 @@ class ModelCounts:
         self._now_ms = saved["now_ms"]
         unwanted = self.streams.restore(saved["streams"])
         old = _Sums(
-            len(saved["labels"]),
             Windows({str(each["length_s"]): Window.restored(each) for each in saved["windows"]}),
-            Recent(tuple(map(Examples, saved["recent"]))),
+            Recent.of(len(saved["labels"]), map(Examples, saved["recent"])),
             tuple(map(Cells, saved["lifetime"])),
             tuple(map(Cells, saved["retracted"])),
         )
         old.add(_as_rows(saved["buffer"]), self._now_ms)
         notes = self._sums.windows.fill_from(old.windows.values())
-        self._sums = replace(old, classes=len(self._labels), windows=self._sums.windows)
+        self._sums = replace(old, windows=self._sums.windows)
         relabelling = Relabelling(saved["labels"], self._labels)
         is_relabelled = tuple(saved["labels"]) != self._labels
         if saved["delays"]:

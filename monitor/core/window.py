@@ -11,7 +11,7 @@ Both keep a sum as a few parts that never change, as a log-structured merge tree
 what is added, snapshots share the parts, and a save writes only the new ones.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ RECENT_WINDOW = "last_100"
 _EXAMPLES = 100
 _KEPT_EXAMPLES = 120  # The spare ones move up when a corrected truth takes an example away.
 _STREAMS_A_BLOCK = 256
+_CLASSES_A_BLOCK = 8_192  # Over all the streams of a block of `Recent`, which then holds about 30 MB.
 _SMALL_PART = 512  # Merging this few rows costs no more than keeping them apart.
 
 Time = TypeVar("Time", int, Ints)
@@ -45,10 +46,10 @@ def with_part(
     return (*parts[:kept], new if kept == len(parts) else merge([*parts[kept:], new]))
 
 
-def _block_of(stream: int) -> range:
+def _block_of(stream: int, size: int = _STREAMS_A_BLOCK) -> range:
     """The streams that are added up together. A scrape of a wide model reads only a few of its blocks."""
-    start = stream - stream % _STREAMS_A_BLOCK
-    return range(start, start + _STREAMS_A_BLOCK)
+    start = stream - stream % size
+    return range(start, start + size)
 
 
 class RunningSums:
@@ -283,32 +284,50 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Recent:
-    """The window `last_100` of every stream. It never changes, like `Cells`."""
+    """The window `last_100` of every stream. It never changes, like `Cells`.
 
-    parts: tuple[Examples, ...] = ()
-    _totals: dict[range, Examples] = field(default_factory=dict)  # By block of streams.
+    Merging or saving a part takes several times its memory, so each block of streams has its own parts.
+    """
+
+    classes: int
+    blocks: Mapping[range, tuple[Examples, ...]] = field(default_factory=dict)
+    _totals: dict[range, Examples] = field(default_factory=dict)
+
+    @staticmethod
+    def of(classes: int, parts: Iterable[Examples]) -> "Recent":
+        blocks: dict[range, tuple[Examples, ...]] = {}
+        for block, part in chain.from_iterable(map(Recent(classes)._split, parts)):
+            blocks[block] = (*blocks.get(block, ()), part)
+        return Recent(classes, blocks)
+
+    @property
+    def parts(self) -> Iterable[Examples]:
+        return chain.from_iterable(self.blocks.values())
 
     def plus(self, rows: CellRows) -> "Recent":
         """Every row is an example of a class."""
         if not len(rows.weight):
             return self
         moment = rows.time_ms // 1000 * 2 + (rows.truth == rows.prediction)
-        new = Examples.of(rows.stream, rows.truth, moment, rows.weight)
-        return Recent(with_part(self.parts, new, Examples.total))
+        blocks = dict(self.blocks)
+        for block, new in self._split(Examples.of(rows.stream, rows.truth, moment, rows.weight)):
+            blocks[block] = with_part(blocks.get(block, ()), new, Examples.total)
+        return Recent(self.classes, blocks)
 
     def without_streams(self, streams: Sequence[int]) -> "Recent":
-        return Recent(tuple(part.where(np.isin(part.table[0], streams, invert=True)) for part in self.parts))
+        kept = (part.where(np.isin(part.table[0], streams, invert=True)) for part in self.parts)
+        return Recent.of(self.classes, kept)
 
     def with_times_capped(self, time_ms: int) -> "Recent":
         def capped(stream: Ints, label: Ints, moment: Ints, counts: Ints) -> Examples:
             return Examples.of(stream, label, np.minimum(moment, time_ms // 1000 * 2 + (moment & 1)), counts)
 
-        return Recent(tuple(capped(*part.table) for part in self.parts))
+        return Recent.of(self.classes, (capped(*part.table) for part in self.parts))
 
     def relabelled(self, moved: Ints, classes: int) -> "Recent":
         """`moved` has the new index of each class. Those that are not under `classes` are dropped."""
         kept = (part.where(moved[part.table[1]] < classes).table for part in self.parts)
-        return Recent(tuple(Examples.of(stream, moved[label], *rest) for stream, label, *rest in kept))
+        return Recent.of(classes, (Examples.of(stream, moved[label], *rest) for stream, label, *rest in kept))
 
     def hits_and_support(self, stream: int, classes: int) -> tuple[Ints, Ints]:
         _, label, moment, counts = self._of_stream(stream).table
@@ -322,11 +341,22 @@ class Recent:
         return first_ms * (totals(label, counts, classes) >= _EXAMPLES)
 
     def _of_stream(self, stream: int) -> Examples:
-        if (block := _block_of(stream)) not in self._totals:
-            parts = [part.of_streams(block) for part in self.parts]
+        if (block := self._block_of(stream)) not in self._totals:
+            parts = self.blocks.get(block, ())
             whole = parts[0] if len(parts) == 1 else Examples.total([_NO_EXAMPLES, *parts])
             self._totals[block] = whole.where(whole.table[3] > 0).newest(_EXAMPLES)
         return self._totals[block].of_streams(range(stream, stream + 1))
+
+    def _block_of(self, stream: int) -> range:
+        return _block_of(stream, min(max(_CLASSES_A_BLOCK // self.classes, 1), _STREAMS_A_BLOCK))
+
+    def _split(self, part: Examples) -> Iterator[tuple[range, Examples]]:
+        """A piece is a copy, as a view would keep the whole part in memory."""
+        start = 0
+        while start < len(part):
+            piece = part.of_streams(block := self._block_of(int(part.table[0, start])))
+            yield block, part if len(piece) == len(part) else Examples(piece.table.copy())
+            start += len(piece)
 
 
 def _at_run_end(values: Ints, keys: Ints) -> Ints:

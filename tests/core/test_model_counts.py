@@ -252,3 +252,18 @@ def test_memory_does_not_grow_with_rows_times_segment_fields():
             tracemalloc.stop()
 
     assert peak(16) < 2 * peak(1)
+
+
+def test_last_100_is_merged_and_saved_in_parts_that_do_not_grow_with_the_streams():
+    def largest_part(versions):
+        labels = [f"c{number}" for number in range(1_000)]
+        events = [Event(label, label, version=f"v{n}") for n in range(versions) for label in labels]
+        engine = feed(new_engine(labels), events)
+        (saved,) = engine.dump().values()
+        restarted = new_engine(labels)
+        restarted.restore(engine.dump())
+        for each in engine, restarted:
+            assert [s.recent.hits.tolist() for s in streams_of(each).values()] == [[1] * 1_000] * versions
+        return max(part.nbytes for part in saved["counts"]["recent"])
+
+    assert largest_part(versions=20) == largest_part(versions=5)
