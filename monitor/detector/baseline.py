@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from monitor.core.alert_settings import Severity
 from monitor.detector import rules
-from monitor.detector.cusum import Cusum, cusums
+from monitor.detector.cusum import Cusums, cusums
 
 
 class Proportion(Struct, array_like=True, gc=False):
@@ -33,7 +33,7 @@ class Proportion(Struct, array_like=True, gc=False):
         return Proportion(self.hits + other.hits, self.examples + other.examples)
 
 
-class Target(Struct, array_like=True, frozen=True):
+class Target(Struct, array_like=True, frozen=True, gc=False):
     """A class's settings. Evidence is saved with them, since it means nothing under others."""
 
     given: Proportion | None  # A baseline that is not learned.
@@ -63,8 +63,8 @@ class Target(Struct, array_like=True, frozen=True):
         null = min(self.null(learned), rules.HIGHEST_NULL)
         return null if self.given or self.min_recall else max(null, rules.FLOOR)
 
-    def minimum_tests(self) -> list[Cusum]:
-        return cusums(rules.MINIMUM_FALLS, self.min_recall) if self.min_recall else []
+    def minimum_tests(self) -> Cusums:
+        return cusums(rules.MINIMUM_FALLS, self.min_recall) if self.min_recall else ()
 
 
 class Volume(Proportion):

@@ -6,14 +6,14 @@ from msgspec import Struct, field
 
 from monitor.detector import rules
 from monitor.detector.baseline import Proportion, Target
-from monitor.detector.cusum import Cusum, add_step, cusums, highest
+from monitor.detector.cusum import Cusum, Cusums, add_step, cusums, highest
 
 ByVersion = dict[str, tuple[float, float]]  # Hits and misses.
 
 
-class VersionTest(Struct, array_like=True):
-    falls: list[Cusum]
-    minimum: list[Cusum]  # A canary can be under `min_recall` while the versions together are not.
+class VersionTest(Struct, array_like=True, gc=False):
+    falls: Cusums
+    minimum: Cusums  # A canary can be under `min_recall` while the versions together are not.
     head_start: float = 0.0  # 0 once the evidence has been back to zero.
     first_bar: float = 0.0  # The bar when the head start was given, which applies while that lasts.
     own: Proportion = field(default_factory=Proportion)  # Since the evidence left zero.
@@ -38,13 +38,13 @@ class VersionTest(Struct, array_like=True):
         return fall if fall.level >= bar and _nats_apart(self.own, self.others) >= apart else None
 
 
-class Control(Struct, array_like=True):
+class Control(Struct, array_like=True, gc=False):
     versions: dict[str, VersionTest] = {}  # Only those with evidence, which keeps memory small.
-    started: list[str] = []  # Those that have had their head start, or the chance of one.
+    started: tuple[str, ...] = ()  # Those that have had their head start, or the chance of one.
     latest: float | None = None  # A moving average of the recall of all versions, less the tolerance.
 
     def start(self, version: str, target: Target, head_start: float, bar: float) -> None:
-        self.started.append(version)
+        self.started += (version,)
         if head_start > 0:
             self.versions[version] = VersionTest(cusums(rules.FALLS), target.minimum_tests(), head_start, bar)
             self.versions[version].falls[0].level = head_start
@@ -74,7 +74,7 @@ class Control(Struct, array_like=True):
 
     def retire(self, version: str) -> None:
         self.versions.pop(version, None)
-        self.started = [each for each in self.started if each != version]
+        self.started = tuple(each for each in self.started if each != version)
 
     def cusums(self) -> list[Cusum]:
         return [each for test in self.versions.values() for each in test.falls + test.minimum]

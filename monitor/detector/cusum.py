@@ -1,6 +1,6 @@
 """Page's CUSUM for a change in recall, with the record and the bar that go with it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import log
 
 from msgspec import Struct, structs
@@ -62,15 +62,20 @@ class Cusum(Struct, array_like=True, gc=False):
         return self.per_miss / (self.per_miss - self.per_hit)
 
 
-def cusums(falls: Iterable[float], null: float = 0.0) -> list[Cusum]:
-    made = [Cusum(fall, log(fall)) for fall in falls]
+# The garbage collector stops every thread while it visits each list, and a wide model would have a million.
+# It leaves out structs with `gc=False`, and tuples of those.
+Cusums = tuple[Cusum, ...]
+
+
+def cusums(falls: Iterable[float], null: float = 0.0) -> Cusums:
+    made = tuple([Cusum(fall, log(fall)) for fall in falls])
     for each in made:
         each.set_null(null)
     return made
 
 
 def add_step(
-    tests: list[Cusum],
+    tests: Sequence[Cusum],
     second: int,
     hits: float,
     misses: float,
@@ -107,23 +112,23 @@ def recovery_from(fall: Cusum, deepest: float = 0) -> Cusum:
     return cusums([fall.null / fallen], fallen)[0]
 
 
-def set_bars(tests: list[Cusum], lowest: float, record_weight: float) -> None:
+def set_bars(tests: Sequence[Cusum], lowest: float, record_weight: float) -> None:
     """Rule 6. The weight is 0 until errors come in runs, and over 1 for a young record."""
     for each in tests:
         times = rules.BAR_OVER_RECORD if each.fall < 0.5 else rules.BAR_OVER_MILD_RECORD
         each.bar = max(lowest - each.slack, rules.LOWEST_BAR, record_weight * times * each.record)
 
 
-def set_records(tests: list[Cusum], peaks: Iterable[float]) -> None:
+def set_records(tests: Sequence[Cusum], peaks: Iterable[float]) -> None:
     for each, peak in zip(tests, peaks, strict=True):
         each.record = max(each.record, peak)
 
 
-def at_bar(tests: list[Cusum]) -> Cusum | None:
+def at_bar(tests: Sequence[Cusum]) -> Cusum | None:
     """The one that is furthest past its bar, if any has reached it."""
     past = [each for each in tests if each.level >= each.bar]
     return max(past, key=lambda each: each.level / each.bar, default=None)
 
 
-def highest(tests: list[Cusum]) -> Cusum:
+def highest(tests: Sequence[Cusum]) -> Cusum:
     return max(tests, key=lambda each: each.level)

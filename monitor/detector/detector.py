@@ -362,7 +362,9 @@ class Detector:
                 ended += test.open_alerts
                 continue
             test.label = kept[test.label]
-            test.misses = [miss._replace(prediction=relabel(miss.prediction)) for miss in test.misses]
+            test.misses = tuple(
+                structs.replace(miss, prediction=relabel(miss.prediction)) for miss in test.misses
+            )
             if (stopped := test.retarget(self._target(test.segment, test.label), context)) is not None:
                 ended += stopped
                 changed.add(self._labels.name(test.label))

@@ -4,12 +4,12 @@ from msgspec import Struct, field
 
 from monitor.detector import rules
 from monitor.detector.baseline import Proportion, Target
-from monitor.detector.cusum import Cusum, add_step, at_bar, cusums, set_bars, set_records
+from monitor.detector.cusum import Cusum, Cusums, add_step, at_bar, cusums, set_bars, set_records
 from monitor.detector.steps import NEVER
 
 
-class LastingTest(Struct, array_like=True):
-    falls: list[Cusum] = field(default_factory=lambda: cusums(rules.LASTING_FALLS))
+class LastingTest(Struct, array_like=True, gc=False):
+    falls: Cusums = field(default_factory=lambda: cusums(rules.LASTING_FALLS))
     today: Proportion = field(default_factory=Proportion)
     days: int = 0  # With examples, so far.
     first_s: int = NEVER

@@ -8,7 +8,7 @@ import numpy as np
 from monitor.core.columns import Bools
 from monitor.detector import rules
 from monitor.detector.alerts import ClassWatch
-from monitor.detector.cusum import Cusum, cusums, set_bars, set_records
+from monitor.detector.cusum import Cusums, cusums, set_bars, set_records
 from monitor.detector.recall import RecallTest
 from monitor.detector.steps import LONG_AGO
 
@@ -46,7 +46,7 @@ def outlook(test: RecallTest) -> Outlook:
     chance_bar = target.chance_bar(gap_s)
     lowest_bar = chance_bar * test.thin_history_factor(learned)
 
-    def seconds(tests: list[Cusum], bars: list[float]) -> float:
+    def seconds(tests: Cusums, bars: list[float]) -> float:
         """Until a collapse takes one of these tests to its bar."""
         gains = zip((min(misses * each.per_miss, rules.STEP_NATS) for each in tests), bars, strict=False)
         return gap_s * min((ceil(bar / gain) for gain, bar in gains if gain > 0), default=inf)

@@ -5,7 +5,7 @@ a version's page fires, its examples feed only that page's recovery, and the oth
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf, isnan, log, sqrt
@@ -21,6 +21,7 @@ from monitor.detector.baseline import Baseline, ErrorSums, Proportion, Target
 from monitor.detector.control import ByVersion, Control
 from monitor.detector.cusum import (
     Cusum,
+    Cusums,
     add_step,
     at_bar,
     cusums,
@@ -89,8 +90,8 @@ class RecallTest(Struct, array_like=True, gc=False):
     segment: Segment
     label: int
     target: Target
-    minimum: list[Cusum]
-    falls: list[Cusum] = msgspec.field(default_factory=lambda: cusums(rules.FALLS))
+    minimum: Cusums
+    falls: Cusums = msgspec.field(default_factory=lambda: cusums(rules.FALLS))
     baseline: Baseline = msgspec.field(default_factory=Baseline)
     retries: Retries = msgspec.field(default_factory=Retries)
     control: Control = msgspec.field(default_factory=Control)
@@ -106,7 +107,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     last_s: int = LONG_AGO
     position: int = 0
     idle_days: int = 0
-    misses: list[Miss] = []  # From before the steps in hand, for an alert to quote.
+    misses: tuple[Miss, ...] = ()  # From before the steps in hand, for an alert to quote.
     # By version: the peaks of a fall that has healed. They wait in case it is withdrawn (rule 8).
     healed: dict[str, list[float]] = {}
     healed_page_s: int = LONG_AGO
@@ -258,7 +259,7 @@ class RecallTest(Struct, array_like=True, gc=False):
             self.position = position
             self._page(*verdict, version, second, context, is_ceiling=True)
 
-    def _verdict(self, falls: list[Cusum], minimum: list[Cusum]) -> tuple[Rule, Cusum] | None:
+    def _verdict(self, falls: Sequence[Cusum], minimum: Sequence[Cusum]) -> tuple[Rule, Cusum] | None:
         """The rule by which this evidence pages, and the test that has reached its bar."""
         if fall := self._under_minimum(minimum):
             return "min_recall", fall
@@ -404,7 +405,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         if began_s < NEVER:
             for miss in self._misses(began_s, NEVER, context):
                 kept.setdefault(miss.version, []).append(miss)
-        self.misses = sorted(miss for own in kept.values() for miss in own[-rules.KEPT_MISSES :])
+        self.misses = tuple(sorted(miss for own in kept.values() for miss in own[-rules.KEPT_MISSES :]))
 
     @property
     def open_alerts(self) -> list[Alert]:
@@ -472,7 +473,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         busiest = max((each for each in others if each and each is not self), key=_rate, default=None)
         return busiest.retries.surplus_s(busiest.baseline.recent) if busiest and _rate(busiest) >= 3 else 0
 
-    def _under_minimum(self, tests: list[Cusum]) -> Cusum | None:
+    def _under_minimum(self, tests: Sequence[Cusum]) -> Cusum | None:
         is_under = tests and highest(tests).level >= self.chance_bar + log(len(tests))
         return highest(tests) if is_under else None
 
@@ -557,13 +558,14 @@ class RecallTest(Struct, array_like=True, gc=False):
             each.reset()
 
     def _cusums(self) -> list[Cusum]:
-        alone = self.successor.falls + self.successor.minimum if self.successor else []
-        return self.falls + self.minimum + alone + self.control.cusums()
+        alone = self.successor.falls + self.successor.minimum if self.successor else ()
+        return [*self.falls, *self.minimum, *alone, *self.control.cusums()]
 
     def _misses(self, from_s: int, until_s: int, context: Context) -> list[Miss]:
         new = context.steps.misses((self.segment, self.label), from_s, until_s) if context.steps else []
         accounted = {*self.pages, *context.rolled_back}
-        return [miss for miss in self.misses + new if miss.second >= from_s and miss.version not in accounted]
+        misses = (*self.misses, *new)
+        return [miss for miss in misses if miss.second >= from_s and miss.version not in accounted]
 
     def _alert(self, rule: Rule, version: str | None, fall: Cusum, second: int, context: Context) -> Alert:
         """Without a `version`, rule 14 names one."""

@@ -221,7 +221,7 @@ class Step(NamedTuple):
 _new_step = partial(tuple.__new__, Step)  # As `Step._make`, without a Python call.
 
 
-class Miss(NamedTuple):
+class Miss(Struct, array_like=True, frozen=True, order=True, gc=False):
     second: int
     position: int
     version: str

@@ -3,20 +3,20 @@
 from msgspec import Struct
 
 from monitor.detector import rules
-from monitor.detector.cusum import Cusum, add_step
+from monitor.detector.cusum import Cusums, add_step
 from monitor.detector.steps import NEVER
 
 
 class SuccessorTest(Struct, array_like=True, gc=False):
-    falls: list[Cusum]
-    minimum: list[Cusum]
+    falls: Cusums
+    minimum: Cusums
     suspect_s: int = NEVER  # When the evidence of the present fall reached its limit.
 
     @property
     def is_suspect(self) -> bool:
         return self.suspect_s < NEVER
 
-    def follow(self, pooled: list[Cusum]) -> None:
+    def follow(self, pooled: Cusums) -> None:
         """Takes the null and the bars from the test of all versions."""
         for own, other in zip(self.falls, pooled, strict=True):
             own.set_null(other.null)
