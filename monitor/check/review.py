@@ -24,11 +24,11 @@ from monitor.core.labels import LabelSet
 from monitor.core.matching import Matcher, Undeclared, has_truth
 from monitor.core.model_settings import ANY_MODEL, ModelSettings
 from monitor.core.text import listed, quoted, utc
-from monitor.engine.engine import MAX_UNNAMED_MODELS
 from monitor.evaluation.findings import coverage_findings, describe_undeclared, suggest_aliases
 from monitor.evaluation.inference import infer_labels
 from monitor.evaluation.results import Finding
 from monitor.present.metrics.cardinality import estimate_series
+from monitor.runtime.memory import describe_pooling, max_unnamed_models
 from monitor.sources.guessing import SIDES
 
 _MAX_SUGGESTED = 100  # Labels, or aliases.
@@ -104,7 +104,8 @@ def _declared_labels(config: Config) -> LabelSet | None:
 def _sampled_models(config: Config, batches: Mapping[str, Batch]) -> list[SampledModel]:
     """Each model that is configured by name, and as many others as `run` would take."""
     unnamed = sorted(batches.keys() - config.models.keys(), key=lambda name: (-len(batches[name]), name))
-    names = [*(name for name in config.models if name != ANY_MODEL), *unnamed[:MAX_UNNAMED_MODELS]]
+    places = max_unnamed_models(config.models)
+    names = [*(name for name in config.models if name != ANY_MODEL), *unnamed[:places]]
     return [_sampled_model(config, name, batches.get(name)) for name in names or [DEFAULT_MODEL]]
 
 
@@ -229,10 +230,8 @@ def _model_problems(model: SampledModel) -> Iterator[Problem]:
 
 
 def _fleet_problems(config: Config, models: Sequence[SampledModel], seen: Set[str]) -> Iterator[Problem]:
-    if (unnamed := len(seen - config.models.keys())) > MAX_UNNAMED_MODELS:
-        text = (
-            f"{unnamed:,} models are not configured by name, and those past {MAX_UNNAMED_MODELS} are pooled"
-        )
+    if (unnamed := len(seen - config.models.keys())) > (places := max_unnamed_models(config.models)):
+        text = f"{unnamed:,} models are not configured by name, and {describe_pooling(places)}"
         yield Problem(False, f"{text}; check fields.model")
     silent = [model.name for model in models if not model.messages]
     if 0 < len(silent) < len(models):

@@ -27,10 +27,12 @@ class Engine:
         windows_s: Mapping[str, int],
         validation: Mapping[str, Counts] | None = None,
         horizon_s: int = 0,
+        max_unnamed_models: int = MAX_UNNAMED_MODELS,
     ) -> None:
         """`validation` has the counts of each model's baseline file, if any. `horizon_s` is the join's."""
         self._horizon_s = horizon_s
         self.settings = models
+        self.max_unnamed_models = max_unnamed_models
         self._windows_s = windows_s
         self._validation = validation or {}
         self._models = {name: self._new_model(name) for name in models if name != ANY_MODEL}
@@ -42,7 +44,7 @@ class Engine:
         if not len(batch):
             return
         names = batch.model.compact()
-        self._admit(names.values)
+        self._admit(names.values, self.max_unnamed_models)
         rows_of = dict(names.map(lambda name: self._models.get(name) or self._models[OVERFLOW]).groups())
         for model, own in zip(rows_of, batch.split(list(rows_of.values())), strict=True):
             model.add(own, now_ms)
@@ -66,6 +68,10 @@ class Engine:
         """The rows that the detectors hold until the watermark passes them."""
         return sum(model.pending_rows for model in self._models.values())
 
+    @property
+    def pools_models(self) -> bool:
+        return OVERFLOW in self._models
+
     def dump(self) -> dict[str, Any]:
         """Plain values and arrays that never change afterwards, so a store writes each array only once."""
         return {name: model.dump() for name, model in self._models.items()}
@@ -73,7 +79,8 @@ class Engine:
     def restore(self, saved: Mapping[str, Any]) -> list[str]:
         """Keeps all that still applies under the present settings, and says what does not."""
         if ANY_MODEL in self.settings:
-            self._admit(sorted(saved, key=lambda name: name == OVERFLOW))  # Last, so that it takes no place.
+            # A lower cap costs no model its state. The pool comes last, so that it takes no place.
+            self._admit(sorted(saved, key=lambda name: name == OVERFLOW), MAX_UNNAMED_MODELS)
         notes = []
         for name, model in saved.items():
             if name in self._models:
@@ -82,7 +89,7 @@ class Engine:
                 notes.append(f'model "{name}" is no longer configured, so its counts and alerts are dropped')
         return notes
 
-    def _admit(self, names: Sequence[str]) -> None:
+    def _admit(self, names: Sequence[str], places: int) -> None:
         """Starts as many of these models as there is room for. The rest share the model `OVERFLOW`.
 
         A model that is not configured by name stays, with its baselines, until it is idle and room is short.
@@ -91,13 +98,13 @@ class Engine:
         if not new:
             return
         unnamed = [name for name in self._models if name not in self.settings and name != OVERFLOW]
-        room, wanted = MAX_UNNAMED_MODELS - len(unnamed), set(names)
+        room, wanted = places - len(unnamed), set(names)
         idle = (name for name in unnamed if name not in wanted and self._models[name].is_idle)
         for name in islice(idle, max(len(new) - room, 0)):
             del self._models[name]
             room += 1
         if len(new) > room:
-            new = [*new[:room], OVERFLOW]
+            new = [*new[: max(room, 0)], OVERFLOW]
         self._models |= {name: self._new_model(name) for name in new if name not in self._models}
 
     def _new_model(self, name: str) -> WatchedModel:

@@ -10,7 +10,9 @@ from math import inf
 from pathlib import Path
 
 from monitor.core.errors import ConfigError
-from monitor.core.model_settings import ModelSettings
+from monitor.core.model_settings import ANY_MODEL, ModelSettings
+from monitor.core.streams import OVERFLOW
+from monitor.engine.engine import MAX_UNNAMED_MODELS
 
 _CGROUP_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Peaks as measured, while saving and serving.
@@ -35,6 +37,24 @@ def check_memory(models: Mapping[str, ModelSettings]) -> None:
             "the number of values that its segments have, lower its max_versions, give it fewer segments or "
             "labels, or raise the limit"
         )
+
+
+def max_unnamed_models(models: Mapping[str, ModelSettings]) -> int:
+    """How many models `ANY_MODEL` may stand for, beside the one that pools the rest. At least one."""
+    if ANY_MODEL not in models:
+        return MAX_UNNAMED_MODELS
+    spare = _limit_bytes() - _BASE_BYTES - sum(map(_bytes_of, models.values()))
+    return int(min(max(spare / _bytes_of(models[ANY_MODEL]), 1), MAX_UNNAMED_MODELS))
+
+
+def describe_pooling(places: int) -> str:
+    text = f'those past {places} are pooled as "{OVERFLOW}"'
+    if places == MAX_UNNAMED_MODELS:
+        return text
+    return (
+        f"{text}, as the memory limit has room for no more; "
+        f'lower max_segment_values or max_versions of "{ANY_MODEL}", or raise the limit'
+    )
 
 
 def _bytes_of(settings: ModelSettings) -> int:

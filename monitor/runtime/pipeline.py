@@ -18,6 +18,7 @@ from monitor.detector.alerts import Alert
 from monitor.engine.engine import Engine
 from monitor.engine.snapshot import Snapshot
 from monitor.runtime.join import Join
+from monitor.runtime.memory import describe_pooling, max_unnamed_models
 from monitor.runtime.reader import Reader
 from monitor.runtime.scorer import MAX_BATCH_SIZE, Scorer, size_of
 from monitor.runtime.state.store import Store
@@ -143,7 +144,8 @@ class Pipeline:
         now_ms: int,
     ) -> None:
         horizon_s, store = config.join.horizon if config.join else 0, self._store
-        self._engine = Engine(config.models, config.windows_s, validation, horizon_s)
+        unnamed = max_unnamed_models(config.models)
+        self._engine = Engine(config.models, config.windows_s, validation, horizon_s, unnamed)
         self._join = Join(store, horizon_s, models=config.models) if config.joins and store else None
         self._scorer = Scorer(self._engine, self._reader.counts, self._join)
         for note in self._engine.restore(saved) if saved else ():
@@ -162,7 +164,11 @@ class Pipeline:
             timed = self._reader.decoder.stamps.last_good_ms.keys()
             if self._join and not live and self.places.topics - timed:
                 self._join.lift_horizon()  # A line's number is no measure of how long its truth took.
+            was_pooling = self._engine.pools_models
             self._scorer.add(Batch.concatenate(self._unscored), watermark.clock_ms)
+            if self._engine.pools_models and not was_pooling:
+                pooling = describe_pooling(self._engine.max_unnamed_models)
+                log.warning("many models are not configured by name, and %s", pooling)
             self._unscored, self._unscored_size = [], 0
         is_behind = watermark.behind_ms(awaited_only=True) > _CATCHING_UP_MS if live else not self.finished
         self._unpublished += self._scorer.advance(

@@ -8,8 +8,10 @@ import pytest
 from monitor.config.schema import Config
 from monitor.core.errors import ConfigError
 from monitor.core.model_settings import ModelSettings
-from monitor.runtime.memory import check_memory
+from monitor.runtime.memory import check_memory, max_unnamed_models
 from monitor.runtime.reloading import _check_reloadable
+from monitor.runtime.state.store import Store
+from tests.runtime.rig import Rig
 
 LIMIT = 2 * 2**30
 SEGMENTS = [f"field{number}" for number in range(16)]
@@ -51,6 +53,38 @@ def test_segments_whose_counts_would_fill_the_limit_in_time_are_refused(fields, 
     wide = model(100, segments=SEGMENTS[:fields], max_segment_values=values)
     with pytest.raises(ConfigError, match="lower its max_segment_values to the number of values"):
         check_memory({"docs": wide})
+
+
+@pytest.mark.usefixtures("limit")
+@pytest.mark.parametrize("named", [{}, {"docs": model(1_000, segments=["region"])}])
+def test_the_catch_all_stands_for_as_many_models_as_would_be_accepted_by_name(named):
+    each = model(100, segments=["region"])
+    with_pool = max_unnamed_models(named | {"*": each}) + 1
+    check_memory(named | dict.fromkeys(map(str, range(with_pool)), each))
+    with pytest.raises(ConfigError):
+        check_memory(named | dict.fromkeys(map(str, range(with_pool + 1)), each))
+
+
+def test_the_catch_all_keeps_its_100_models_if_they_fit_and_always_has_one(limit):
+    wide = {"*": model(1_000, segments=["region"])}
+    assert (max_unnamed_models({"*": model(1_000)}), max_unnamed_models(wide)) == (100, 1)
+    limit.write_text("max\n")
+    assert max_unnamed_models(wide) == 100
+
+
+def test_models_past_the_limit_are_pooled_and_saved_ones_keep_their_state(limit, tmp_path, caplog):
+    def send(rig, *names):
+        rig.send(*({"model": name, "truth": "0", "prediction": "0"} for name in names))
+        return {each.name: each.overall("5m").counts.events for each in rig.drain().models}
+
+    with Store(tmp_path) as store:
+        rig = Rig(store=store, models={"*": {"labels": list(range(100)), "segments": SEGMENTS[:3]}})
+        assert send(rig, *"abcde") == {"a": 1, "b": 1, "c": 1, "__other__": 2}
+        send(rig, "e")
+        assert caplog.text.count('past 3 are pooled as "__other__", as the memory limit has room') == 1
+        limit.write_text(f"{LIMIT // 2}\n")
+        rig.restart()
+        assert send(rig, *"cfghi") == {"a": 1, "b": 1, "c": 2, "__other__": 7}
 
 
 @pytest.mark.parametrize(
