@@ -512,6 +512,21 @@ def test_a_file_that_cannot_be_split_names_the_flag(delimiter, flags, command, w
     assert command("report", name, "--delimiter", delimiter, "--json", *flags).json["accuracy"] == 0.5
 
 
+@pytest.mark.parametrize("comment", ["# exported today", "// one\r\n\r\n// two"])
+def test_piped_json_lines_under_a_comment_get_the_error_of_a_named_file(comment, command, write, monkeypatch):
+    name = write(f'{comment}\n{{"truth": "a", "prediction": "a"}}\r\n', "events.jsonl")
+    named = command("report", name).err
+    assert "line 1: JSON is malformed" in named
+    with Path(name).open() as pipe:
+        monkeypatch.setattr("sys.stdin", pipe)
+        assert command("report", "-").err == named.replace(name, "standard input")
+
+
+def test_a_table_with_a_hash_in_its_header_and_json_in_its_cells_stays_a_table(command, write):
+    name = write('#input\ttruth\tprediction\toutput\n{"n": 1}\ta\ta\t{"n": 2}\n', "events.tsv")
+    assert command("report", name, "--json").json["accuracy"] == 1
+
+
 @pytest.mark.parametrize("flag", [["--delimiter", ";"], ["--no-header"], ["--no-quotes"]])
 @pytest.mark.parametrize("kind", ["jsonl", "parquet"])
 def test_a_flag_that_cannot_apply_is_not_ignored(flag, kind, command):

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+# JSON has no comments, but its reader is the one to say so. A row of TSV can also begin with an object.
+_COMMENTED_JSON_START = re.compile(r'(\s*(#|//).*\n)++\s*\{\s*"[^\t\n]*\}\s*$', re.MULTILINE)
 _WHOLE_HEAD = 2**19
 _UNCONVERTED_TYPES = re.compile(r"boolean|varchar|u?(tiny|small|big|huge)?int(eger)?|list|array|struct|map")
 
@@ -53,7 +55,7 @@ def table_of(file: InputFile, options: ReadOptions, preferred: Sequence[str], da
         raise InputError(f"{file.name} is empty")
     if "\0" in head[:4]:
         raise file.wrong_encoding("line 1")
-    if _JSON_START.match(head) or _JSON_NAME.search(file.name):
+    if _JSON_START.match(head) or _COMMENTED_JSON_START.match(head) or _JSON_NAME.search(file.name):
         _refuse_csv_flags(file, "JSON", options)
         return JsonTable(file, head, database)
     if len(head) > _WHOLE_HEAD:  # It may end in the middle of a row.
