@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from monitor.config.load import validate_config
@@ -131,6 +133,20 @@ def test_every_model_that_run_would_score_is_checked_and_has_its_series_counted(
     assert outcome.says(f"About {30 * estimate_series(config.models['*'], config.windows_s):,} series")
     assert outcome.says('fault: model "m029": 1 of 1 event had an undeclared truth')
     assert sampled(101).says("101 models are not configured by name, and those past 100 are pooled")
+
+
+def test_models_that_the_memory_limit_would_pool_get_a_warning_and_no_series(check, monkeypatch):
+    models = {"*": {"labels": [*MODEL["labels"], *range(98)], "segments": ["a", "b", "c"]}}
+    events = [GOOD | dict.fromkeys(["model", "a", "b", "c"], name) for name in "vwxyz"]
+    monkeypatch.setattr("monitor.runtime.memory._limit_bytes", lambda: 2 * 2**30)
+    outcome, without_pool = (check(events_jsonl=each, models=models) for each in (events, events[:3]))
+    assert outcome.says(
+        "warning: 5 models are not configured by name, and those past 3 are pooled as "
+        '"__other__", as the memory limit has room for no more'
+    )
+    assert outcome.status == 0
+    assert not without_pool.says("pooled")
+    assert outcome.says(re.search(r"About \S+ series", without_pool.output)[0])
 
 
 def test_settings_that_run_would_refuse_for_their_memory_are_refused(check, monkeypatch):
