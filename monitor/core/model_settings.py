@@ -130,8 +130,8 @@ class ModelSettings(Settings):
                 name, times = next(each for each in Counter(names).items() if each[1] > 1)
                 raise ValueError(f'{key} lists "{name}" {times} times; list it once')
         declared = set(self.labels)
-        for label in [*filter(str.isspace, self.labels), *sorted(declared & set(RESERVED_NAMES.values()))]:
-            raise ValueError(f'labels cannot hold "{label}", which is blank or reserved')
+        if refused := [*filter(str.isspace, declared), *declared.intersection(RESERVED_NAMES.values())]:
+            raise ValueError(f'labels cannot hold "{min(refused)}", which is blank or reserved')
         for key, name in self._named_classes():
             if name not in declared:
                 raise ValueError(
