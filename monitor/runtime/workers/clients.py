@@ -206,7 +206,8 @@ class GroupMember:
             if time.monotonic() > deadline:
                 raise TryAgain(
                     f'an open transaction holds offsets of group "{self.group_id}"; '
-                    "if it stays, find it with kafka-transactions.sh find-hanging"
+                    "if it stays, find it with kafka-transactions.sh find-hanging "
+                    "--topic __consumer_offsets --max-transaction-timeout 1"
                 )
             self._cluster.poll(0.2)
             if not self.heartbeat() or self._cluster.stop.is_set():

@@ -219,7 +219,7 @@ def test_a_hanging_transaction_is_named_by_the_worker_and_by_run(kafka, farm, mo
     with ThreadPoolExecutor() as pool, closing(upstream.CountsSource(settings, start_ms=0)) as source:
         pool.submit(worker.run)
         try:
-            wait_until(lambda: "find-hanging" in (worker.snapshot.health.source_problem or ""))
+            wait_until(lambda: "find-hanging --topic" in (worker.snapshot.health.source_problem or ""))
             wait_until(lambda: not source.poll(0.1) and "is open" in (source.status().problem or ""))
             hanging.abort_transaction(30)
             pooled = farm.pooled()
