@@ -46,6 +46,7 @@ def test_a_broker_cut_off_from_its_controller_is_not_believed(kafka, start_serve
         topic = "led-by-2"
         kafka.admin.create_topics([NewTopic(topic, 1, replica_assignment=[[2, 1]])])[topic].result()
         kafka.wait_for_topic(topic, 1)
+        wait_until(lambda: kafka.metadata(topic).topics[0].partitions)  # The producer asks the follower.
         kafka.produce(topic, numbers(0, 10))
         reader = Reader(stale.address, [topic]).drain(10)
     with closing(reader):
