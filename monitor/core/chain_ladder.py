@@ -41,7 +41,8 @@ _FEW_PROVISIONAL = 0.1  # If a smaller share of an outcome comes as corrections,
 _LATE_IN_HORIZON = 1 / 6  # After this share of it, no hit can be many times slower than those so far.
 LONGEST_BATCH_S = 86_400  # Labels that come in batches are taken to come at least this often.
 _Z = 1.645  # For each bound of an exposure.
-_ODDS_PREDICTIONS = 200  # The odds at a moment are those of the span of a stream's latest so many.
+# The odds at a moment are those of the span of a stream's latest quarter of predictions, within these bounds.
+_ODDS_PREDICTIONS = 5, 200
 _PAUSE_GAPS = 5  # A stream has paused once it has been silent for so many of its usual gaps.
 
 # The kinds of count in `Cohorts`: an outcome, that outcome plus `RETRACTED`, or one of the last two. All but
@@ -298,11 +299,12 @@ class DelayFit:
         where `is_given` says that the odds are for a given one, and only if the misses have none such.
         """
         so_far = np.interp(time_s, *predictions)
-        first_s, last_s = np.interp([so_far - _ODDS_PREDICTIONS, so_far - 0.5], *predictions[::-1])
+        latest = (so_far / 4).clip(*_ODDS_PREDICTIONS)
+        first_s, last_s = np.interp([(so_far - latest).clip(0.25), so_far - 0.5], *predictions[::-1])
         span_s, idle_s = last_s - first_s, time_s - last_s
         # Once its predictions pause, the span covers a part of the pause alone. That part grows, so that one
         # burst is not lost between two delays.
-        has_paused = idle_s > _PAUSE_GAPS * span_s / so_far.clip(1, _ODDS_PREDICTIONS)
+        has_paused = idle_s > _PAUSE_GAPS * span_s / latest
         start_s = time_s - np.where(has_paused, idle_s / 4, span_s).clip(_PROMPT_S)
         due = predictions.due_between(start_s[:, None, None], time_s[:, None, None])(self._delays_s)
         low, _, high = _exposure(due, *(each[: MISS + 1, label] for each in self._distribution))

@@ -149,9 +149,9 @@ def first_weeks(shared, name, labels):
     return LateLabels(stream, real.HEALTHY[name], DELAYS[labels], is_weekly=True).play(collapses=1)
 
 
-def test_the_late_misses_of_last_weeks_version_are_not_held_against_it(shared):
+def test_weekly_versions_whose_misses_come_late_are_quiet_and_a_collapse_pages(shared):
     changes, _, (to_page_ms,) = first_weeks(shared, "hotel", "hits first")
-    assert "control" not in [each.rule for each in pages(changes)]
+    assert pages(changes) == []
     assert to_page_ms < 7 * DAY
 
 
