@@ -408,6 +408,12 @@ MODEL_ALERTS = (
         "Those past it are judged together as __other__, where a bad one can hide among good ones.",
     ),
     _alert(
+        "ClassifierTooManyModels",
+        f'max by ({MODEL}) (increase({series.PREDICTIONS}{{model="__other__"}}[1h])) > 0',
+        "There are more models than the catch-all * has room for",
+        "The rest are judged together as __other__, where a bad one can hide among good ones.",
+    ),
+    _alert(
         "ClassifierUndeclaredLabels",
         f"""
         max by ({MODEL}, side) (increase({series.UNDECLARED}[1h])) >= {blindness.MIN_EVENTS}

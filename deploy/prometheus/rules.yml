@@ -341,6 +341,20 @@ groups:
         $series | query }}{{ with sortByLabel "instance" . | first }}{{ or .Labels.page_url (print "http://" .Labels.instance)
         }}/{{ with $labels.model }}?model={{ urlquery . }}{{ end }}{{ end }}{{ end }}'
       runbook_url: docs/runbook.md#classifiertoomanyversions
+  - alert: ClassifierTooManyModels
+    expr: max by (cluster, env, namespace, job, service, model) (increase(classifier_predictions_total{model="__other__"}[1h]))
+      > 0
+    keep_firing_for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: There are more models than the catch-all * has room for
+      description: The rest are judged together as __other__, where a bad one can hide among good ones.
+      page_url: '{{ $series := printf `instance:recall_monitor:up{cluster=%q,env=%q,namespace=%q,job=%q,service=%q}`
+        $labels.cluster $labels.env $labels.namespace $labels.job $labels.service }}{{ with printf "%s == scalar(max(%[1]s))"
+        $series | query }}{{ with sortByLabel "instance" . | first }}{{ or .Labels.page_url (print "http://" .Labels.instance)
+        }}/{{ with $labels.model }}?model={{ urlquery . }}{{ end }}{{ end }}{{ end }}'
+      runbook_url: docs/runbook.md#classifiertoomanymodels
   - alert: ClassifierUndeclaredLabels
     expr: |-
       max by (cluster, env, namespace, job, service, model, side) (increase(classifier_undeclared_total[1h])) >= 5

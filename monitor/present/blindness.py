@@ -13,6 +13,7 @@ import numpy as np
 
 from monitor.core.durations import describe_duration, parse_duration_s
 from monitor.core.health import Health, Reason, Result
+from monitor.core.streams import OVERFLOW
 from monitor.core.text import counted, listed
 from monitor.engine.snapshot import ModelSnapshot, Snapshot
 from monitor.engine.verdict import VersionVerdict
@@ -101,6 +102,9 @@ def _counters(snapshot: Snapshot) -> Counters:
     for model in snapshot.models:
         counters.update({("undeclared", model.name, side): s.events for side, s in model.undeclared.items()})
         counters["overflow", model.name] = model.pooled_events.get("version", 0)
+        if model.name == OVERFLOW:
+            lifetimes = filter(None, (each.lifetime for each in model.streams))
+            counters["pooled", model.name] = sum(int(each.predicted.sum()) for each in lifetimes)
     return +counters
 
 
@@ -192,6 +196,12 @@ def _of_model(
             "which are judged together"
         )
         yield Blindness("ClassifierTooManyVersions", "warn", "There are too many versions", cause)
+    if predictions := hour["pooled", model.name]:
+        cause = (
+            f"{counted(predictions, 'prediction')} of the last hour came from models that `*` has no room "
+            "for, which are judged together"
+        )
+        yield Blindness("ClassifierTooManyModels", "warn", "There are too many models", cause)
 
     if model.uneven_coverage:
         scores = model.overall(max(model.counts.windows, key=parse_duration_s))

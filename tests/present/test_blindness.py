@@ -99,6 +99,16 @@ def test_versions_past_the_cap_warn():
     assert observer.after(0) == {"ClassifierTooManyVersions": "warn"}
 
 
+def test_models_past_the_cap_warn():
+    scene = Scene(models=["*"])
+    scene.engine.max_unnamed_models = 1
+    history = blindness.CounterHistory().plus(scene.healthy(model="docs").snapshot())
+    snapshot = scene.healthy(model="mail").snapshot()
+    found = blindness.of_models(snapshot, history.plus(snapshot))
+    warned = [name for name in found for each in found[name] if each.rule == "ClassifierTooManyModels"]
+    assert warned == ["__other__"]
+
+
 def test_a_class_that_has_had_no_examples_for_days_warns():
     observer = Observer()
     observer.scene.wait(2 * 86_400)

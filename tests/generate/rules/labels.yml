@@ -136,6 +136,25 @@ tests:
               runbook_url: docs/runbook.md#classifiertoomanyversions
       - {eval_time: 80m, alertname: ClassifierTooManyVersions}
 
+  - name: pooled models fire while they predict
+    interval: 1m
+    input_series:
+      - {series: 'up{job="recall-monitor",instance="a"}', values: 1x200}
+      - {series: 'classifier_predictions_total{job="recall-monitor",instance="a",model="docs",version="__other__",class="A"}', values: 0+9x200}
+      - {series: 'classifier_predictions_total{job="recall-monitor",instance="a",model="__other__",version="v1",class="A"}', values: _x9 40 50x190}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: ClassifierTooManyModels}
+      - eval_time: 11m
+        alertname: ClassifierTooManyModels
+        exp_alerts:
+          - exp_labels: {job: recall-monitor, severity: warning, model: __other__}
+            exp_annotations:
+              summary: There are more models than the catch-all * has room for
+              description: The rest are judged together as __other__, where a bad one can hide among good ones.
+              page_url: http://a/?model=__other__
+              runbook_url: docs/runbook.md#classifiertoomanymodels
+      - {eval_time: 80m, alertname: ClassifierTooManyModels}
+
   - name: a recall that uneven coverage hides is given as a range, and one that is only early is quiet
     interval: 1m
     input_series:
