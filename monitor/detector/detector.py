@@ -303,7 +303,7 @@ class Detector:
             "tests": self._dump_tests(),
             "timeline": to_builtins(self._timeline),
             "serving": list(map(list, context.serving.items())),
-            "last_retired": context.last_retired and list(context.last_retired),
+            "served_s": context.served_s,
             "rolled_back": dict(context.rolled_back),
             "is_waiting": context.is_waiting,
             "has_runs": context.has_runs,
@@ -336,7 +336,7 @@ class Detector:
         self._timeline = convert(saved["timeline"], Timeline)
         self._buffer.clock = convert(saved["clock"], Clock)
         context.serving, context.rolled_back = dict(saved["serving"]), dict(saved["rolled_back"])
-        context.last_retired = convert(saved["last_retired"], tuple[str, int] | None)
+        context.served_s = saved["served_s"]
         context.is_waiting, context.has_runs = saved["is_waiting"], saved["has_runs"]
         self._day_s = saved["day_s"]
         self._unsettled_days, self._was_unsettled = set(saved["unsettled_days"]), saved["was_unsettled"]

@@ -47,7 +47,7 @@ class Context:
     model: str
     labels: LabelSet
     serving: dict[str, int] = field(default_factory=dict)  # With the second when each began, oldest first.
-    last_retired: tuple[str, int] | None = None  # With the seconds for which it served.
+    served_s: int = NEVER  # For how long the version that was retired last had served.
     rolled_back: dict[str, int] = field(default_factory=dict)  # With the second of each retirement.
     is_waiting: bool = False  # Rules 36 and 37.
     has_runs: bool = False
@@ -64,11 +64,9 @@ class Context:
 
     def retire(self, version: str, second: int) -> bool:
         """Takes a version out of service. True if that is routine (rule 8)."""
-        previous, usual_s = self.last_retired or ("", inf)
         is_oldest = version == next(iter(self.serving))
-        served_s = second - self.serving.pop(version)
-        self.last_retired = version, served_s
-        return is_oldest and previous not in self.serving and served_s >= rules.ROUTINE_SHARE * usual_s
+        usual_s, self.served_s = self.served_s, second - self.serving.pop(version)
+        return is_oldest and self.served_s >= rules.ROUTINE_SHARE * usual_s
 
 
 class OpenAlert(Struct, array_like=True):

@@ -43,8 +43,8 @@ RUNS_MEMORY = 0.75  # Of the error rate that each step's is compared with.
 SETTLED_DAYS = 180
 MOST_YOUNG_FACTOR = 6
 
-# 8. A fall sets no record if its version is *withdrawn* before it is seen again: an earlier version takes
-#    over, or it served under half as long as the one before it. Any other retirement is routine.
+# 8. A fall sets no record if its version is *withdrawn* before it is seen again: an older version outlasts
+#    it, or it served under half as long as the one before it. Any other retirement is routine.
 ROUTINE_SHARE = 0.5
 
 # 9. A fall that paged and then healed sets a record of 0.4 of the bar, and another within 180 days one of the

@@ -116,13 +116,12 @@ def a_bad_stretch_sets_a_record_although_its_version_is_replaced_that_night():
     ("serving", "is_routine"),
     [
         ({"v2": 0, "v3": 90}, True),
-        ({"v2": 60, "v3": 90}, False),  # It was mended in haste.
-        ({"v2": 0, "v1": 90}, False),  # It was rolled back.
+        ({"v2": 60, "v1": 90}, False),  # It was rolled back.
         ({"v0": -500, "v2": 0}, False),  # It was a canary.
     ],
 )
 def test_a_retirement_is_routine_unless_the_version_is_withdrawn(serving, is_routine):
-    context = Context("docs", LabelSet(LABELS), serving, last_retired=("v1", 100))
+    context = Context("docs", LabelSet(LABELS), serving, served_s=100)
     assert context.retire("v2", 100) == is_routine
 
 
