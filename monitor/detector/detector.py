@@ -175,9 +175,7 @@ class Detector:
                     first, *rest = steps.each_second(step)
                     for each in first._replace(seconds=1, rates=first.hits + first.misses), *rest:
                         test.take(each, context)
-                elif (
-                    test.pages or test.unconfirmed or test.dip
-                ) and step.steps > 1:  # Any second may end it.
+                elif step.steps > 1 and _needs_each_second(test):
                     for each in steps.each_second(step):
                         test.take(each, context)
                 else:
@@ -398,6 +396,11 @@ class Detector:
             prediction=prediction,
             segments={field: events.segments.get(field, unknown) for field in self._fields},
         )
+
+
+def _needs_each_second(test: RecallTest) -> bool:
+    """It matters in which second an alert ends, or a fall heals that may be retries (rule 35)."""
+    return bool(test.pages or test.unconfirmed or test.dip or (test.successor and test.successor.is_suspect))
 
 
 def _chunk_of(test: RecallTest) -> tuple[Segment, int]:
