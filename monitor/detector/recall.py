@@ -196,22 +196,17 @@ class RecallTest(Struct, array_like=True, gc=False):
         """Raises the page, ticket or dip that the evidence so far calls for, if any."""
         set_bars(self.falls, self.lowest_bar, self.record_weight)
         if not context.is_waiting and (verdict := self._verdict(self.falls, self.minimum)):
-            rule, fall = verdict
-            if (
-                may_be_prevalence
-                and rule != "floor"
-                and self._is_explained_by_prevalence(fall, second, context)
-            ):
-                self._await_confirmation(fall, second, context)
+            if may_be_prevalence and self._is_explained_by_prevalence(*verdict, second, context):
+                self._await_confirmation(verdict[1], second, context)
             else:
-                self._page(rule, fall, None, second, context)
+                self._page(*verdict, None, second, context)
         elif self.level and not (self.dip or self.unconfirmed) and self.falls[0].null != rules.FLOOR:
             fall = max(self.falls, key=lambda each: each.uncapped)
             if fall.uncapped >= self.chance_bar:  # Rule 13.
                 self._begin_dip("dip", fall, second, context)
 
-    def _is_explained_by_prevalence(self, fall: Cusum, second: int, context: Context) -> bool:
-        if self.unconfirmed and self.unconfirmed.seen.recall < rules.FLOOR:
+    def _is_explained_by_prevalence(self, rule: Rule, fall: Cusum, second: int, context: Context) -> bool:
+        if rule == "floor" or (self.unconfirmed and self.unconfirmed.seen.recall < rules.FLOOR):
             return False
         rollout_s = max(context.serving.values(), default=second)
         ratio = context.weights.prevalence_ratio(self.label, rollout_s, fall.began_s, second)
@@ -228,6 +223,7 @@ class RecallTest(Struct, array_like=True, gc=False):
             self.unconfirmed = OpenAlert(alert, recovery_from(fall), [], _seen(fall))
             self._end_dip("escalated", second, context)
             context.changes.append(alert)
+        self.successor = None
         self._reset_cusums()
 
     def _end_unconfirmed(self, resolution: Resolution, second: int, context: Context) -> None:
@@ -446,6 +442,9 @@ class RecallTest(Struct, array_like=True, gc=False):
             alone.follow(self.falls)
         self._note_healed(version, alone.add(second, hits, misses, odds, self.chance_bar / 2))
         if misses and not context.is_waiting and (verdict := self._verdict(alone.falls, alone.minimum)):
+            if odds is not None and self._is_explained_by_prevalence(*verdict, second, context):
+                self._await_confirmation(verdict[1], second, context)
+                return
             for pooled, own in zip(self.falls, alone.falls, strict=True):
                 pooled.peak = own.peak  # For rule 9.
             self._page(*verdict, version, second, context)

@@ -53,3 +53,9 @@ def test_its_fall_can_be_accepted_as_the_new_normal():
     (last_ms,) = story.events.time_ms[-1:]
     alerts = {"relearn": f"{np.datetime64(int(last_ms), 'ms')}Z"}
     assert story.watch(weigh=weigh, alerts=alerts).baseline[1] == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_fall_of_the_version_in_service_alone_raises_one_too():
+    story = Story().healthy().healthy(2_000, version="v2", label="A").play(1_500, "hmmm", version="v2")
+    story.play(1_500, "h", examples=10, beside=True).as_late_truths()
+    assert story.raised(weigh=weigh)[0] == "prevalence"
