@@ -148,9 +148,9 @@ class RecallTest(Struct, array_like=True, gc=False):
             has_new_records = self.healed and self._set_records(version, context)
             unlearned = baseline.pending.steps
             if has_new_records or unlearned > _RENEWAL_STEPS or unlearned > _RENEWAL_SHARE * baseline.steps:
-                if odds and context.weights.lacks_slowest(second):  # Rule 31.
+                if is_drifting := bool(odds and context.weights.lacks_slowest(second)):  # Rule 31.
                     baseline.keep_at_most(rules.UNSETTLED_EXAMPLES)
-                self.learn(context)
+                self.learn(context, is_drifting=is_drifting)
             self.retries.fill(second, seconds, hits + misses, hits)
         else:
             self.retries.quiet_hits += hits
@@ -261,12 +261,12 @@ class RecallTest(Struct, array_like=True, gc=False):
             return "floor" if fall.null == rules.FLOOR else "baseline", fall
         return None
 
-    def learn(self, context: Context) -> None:
+    def learn(self, context: Context, *, is_drifting: bool = False) -> None:
         """Renews the null and the bars: rules 2 to 7, and 18."""
         baseline, target = self.baseline, self.target
         fewest, most = rules.HELD_STEPS
         is_overdue = baseline.pending.steps > min(max(baseline.steps, fewest), most)
-        is_held = self.falls[0].level if is_overdue else self.level
+        is_held = self.falls[0].level if is_overdue or is_drifting else self.level
         if self.unconfirmed:
             baseline.drop_pending()
         elif not is_held and not (self.successor and self.successor.is_suspect):
