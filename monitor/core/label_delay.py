@@ -45,6 +45,7 @@ _MOST_NEW_VOLUMES = 200_000
 _LEAST_ODDS = 1e-3  # Below this, nothing is known of a label's worth.
 # Between two batches of hits only misses come. Labels are scaled so that a healthy run counts as so many.
 _LONGEST_RUN = 2.5
+_WHOLE_MODEL = -2  # In place of a stream's number.
 _AT_ONCE = 4_096  # Labels whose odds are worked out together, which bounds the memory.
 
 
@@ -64,6 +65,7 @@ class _Period(NamedTuple):
     start_s: int
     fit: DelayFit
     by_class: "_Volumes"
+    pools_versions: Bools  # By class.
 
 
 class Weights(NamedTuple):
@@ -75,6 +77,7 @@ class Weights(NamedTuple):
     is_uneven: Bools  # Its class's labels do not come at the rate of the traffic, even if the odds are 1.
     is_unsettled: Bools  # See `DelayFit.is_settled`.
     has_final_false_positives: Bools  # Of its class; see `DelayFit`.
+    is_pooled: Bools  # It is weighed with the labels of all versions, and says nothing of its own alone.
     periods: list[_Period]
 
     def lacks_slowest(self, second: int) -> bool:
@@ -86,8 +89,8 @@ class Weights(NamedTuple):
         """See `prevalence`. The span ends with the second of one of these labels."""
         if (period := self._dependent_period(end_s)) is None:
             return 1.0
-        _, fit, by_class = period
-        now_s = end_s + 1
+        _, fit, by_class, pools_versions = period
+        now_s, rollout_s = end_s + 1, fit.first_s if pools_versions[label] else rollout_s
         cells = by_class.before(now_s, now_s)
         numbers = 0, 1 + label, 1 + fit.classes + label
         volumes = ClassVolumes(*(_cumulative(cells.of_stream(n), fit.first_s, now_s, now_s) for n in numbers))
@@ -171,22 +174,28 @@ class LabelDelays:
         self._fitted_s = fitted_s
         self._refit()
 
-    def weights(self, examples: Labelled) -> Weights | None:
-        """For the detector. None if there is nothing to allow for. Times must not go back between calls."""
+    def weights(self, examples: Labelled, overflow: Sequence[int]) -> Weights | None:
+        """For the detector. None if there is nothing to allow for. Times must not go back between calls.
+
+        `overflow` has the streams that stand for many versions.
+        """
         if self._first_s is None:
             return None
         second = examples.second
         # Sampled labels have no weight until a fit tells their coverage.
         weight = np.full(len(second), float(not self._settings.sampled))
-        is_uneven, is_unsettled, are_final = np.zeros((3, len(second)), np.bool_)
-        found = Weights(weight, np.ones(len(second)), is_uneven, is_unsettled, are_final, [])
+        is_uneven, is_unsettled, are_final, is_pooled = np.zeros((4, len(second)), np.bool_)
+        found = Weights(weight, np.ones(len(second)), is_uneven, is_unsettled, are_final, is_pooled, [])
         starts_s = np.maximum(self._periods(second, self._first_s)[0], second // _TIDY_S * _TIDY_S)
         for start_s, rows in sorted(Coded.of_integers(starts_s).groups(), key=itemgetter(0)):
             self.advance(1000 * start_s)
             if fit := self._fit:
                 own = Labelled._make(column[rows] for column in examples)
+                period = _Period(start_s, fit, self._by_class, self._pools_versions(fit, start_s, overflow))
+                is_pooled[rows] = period.pools_versions[own.truth]
+                own = own._replace(stream=np.where(is_pooled[rows], _WHOLE_MODEL, own.stream))
                 weight[rows], found.odds[rows] = self._weights(fit, start_s, own)
-                found.periods.append(_Period(start_s, fit, self._by_class))
+                found.periods.append(period)
                 is_uneven[rows] = fit.depends_on_outcome
                 is_unsettled[rows] = not fit.is_settled
                 are_final[rows] = fit.has_final_false_positives[own.truth]
@@ -217,7 +226,9 @@ class LabelDelays:
         self._first_s, self._has_older_pairs, self._fitted_s, self._first_hit_s = saved["scalars"]
         self._cohorts, self._unfitted = saved["cohorts"], tuple(saved["unfitted"])
         self._volumes = _Volumes.restored(saved["volumes"])
-        self._by_class = _Volumes.restored(saved["by_class"]) if moved is None else _Volumes()
+        self._by_class = _Volumes.restored(saved["by_class"])
+        if moved is not None:  # Only the whole model's volume still holds.
+            self._by_class = self._by_class.changed(lambda cells: cells.where(cells.stream == 0))
         self._by_stream = tuple(saved["by_stream"])
         if moved is not None or saved["horizon_s"] != self._horizon_s:
             labels = np.arange(self._classes) if moved is None else np.minimum(moved, self._classes)
@@ -257,6 +268,23 @@ class LabelDelays:
         rows = np.column_stack(labels._replace(start_s=start_s))
         return sum_rows([rows[start_s + widths_s > self._fitted_s - self._kept_s]])
 
+    def _pools_versions(self, fit: DelayFit, start_s: int, overflow: Sequence[int]) -> Bools:
+        """By class: each recent version was replaced before half of its slower labels came.
+
+        Such a version hardly shows its hits and its misses at one time, so it has no odds of its own.
+        """
+        binned_s = start_s // _TIDY_S * _TIDY_S
+        if not (fit.depends_on_outcome and len(cells := self._volumes.before(start_s, binned_s))):
+            return np.zeros(self._classes + 1, np.bool_)
+        streams, times_s = Groups(cells.stream), cells.keys_within_stream
+        first_s, last_s = -streams.max(-times_s), streams.max(times_s)
+        delay_s = np.fmax(*fit.median_delay_s[: MISS + 1])
+        is_recent = last_s >= last_s.max() - 2 * delay_s[:, None]
+        is_recent &= ~np.isin(cells.stream[streams.first_rows], overflow)
+        longest_s = ((last_s - first_s) * is_recent).max(axis=1)
+        is_brief: Bools = longest_s < np.minimum(delay_s, (last_s.max() - first_s.min()) / 2)
+        return is_brief & ~fit.dependence.is_alike
+
     def _weights(self, fit: DelayFit, start_s: int, examples: Labelled) -> tuple[Floats, Floats]:
         _, second, label, prediction, is_given = examples
         is_hit, prediction = label == prediction, np.minimum(prediction, self._classes)
@@ -294,7 +322,10 @@ class LabelDelays:
         end_s, binned_s = int(time_s.max()), start_s // _TIDY_S * _TIDY_S
         volumes, odds = self._volumes.before(end_s, binned_s), np.ones(len(second))
         for number, rows in Coded.of_integers(stream).groups():
-            own = volumes.of_stream(number)
+            is_whole = number == _WHOLE_MODEL
+            own = (
+                self._by_class.before(end_s, binned_s).of_stream(0) if is_whole else volumes.of_stream(number)
+            )
             predictions = _cumulative(own, fit.first_s, end_s, binned_s)
             alike = Groups(time_s[rows], label[rows])
             cuts = range(_AT_ONCE, len(alike), _AT_ONCE)

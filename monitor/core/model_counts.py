@@ -19,7 +19,7 @@ from monitor.core.label_delay import DelaysView, LabelDelays, Labelled, Weights
 from monitor.core.labels import ARRIVED, NOTHING
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
-from monitor.core.streams import UNUSED_STREAM, Stream, Streams
+from monitor.core.streams import OVERFLOW, UNUSED_STREAM, Stream, Streams
 from monitor.core.window import Examples, Parts, Recent, Window, Windows, WindowView, with_part
 
 _FLUSH_AT_ROWS = 16_384
@@ -148,7 +148,8 @@ class ModelCounts:
     ) -> Weights | None:
         """For the detector; see `LabelDelays.weights`."""
         numbers = streams.lookup(lambda stream: self.streams.numbers.get(stream, UNUSED_STREAM))
-        return self._delays.weights(Labelled(numbers, second, truth, prediction, is_true))
+        overflow = [number for stream, number in self.streams.numbers.items() if stream.version == OVERFLOW]
+        return self._delays.weights(Labelled(numbers, second, truth, prediction, is_true), overflow)
 
     def learn_delays(self, time_ms: int) -> None:
         """All events up to this time have been added, and the detector has taken them."""

@@ -21,6 +21,7 @@ from monitor.core.label_delay import Weights
 from monitor.core.outcomes import Outcomes
 from monitor.core.streams import Stream
 from monitor.detector import rules
+from monitor.detector.alerts import ALL_VERSIONS
 
 NEVER = 2**38  # In seconds, later than the year 9999.
 LONG_AGO = -NEVER
@@ -260,8 +261,13 @@ class Steps:
             if weighed := weigh(streams, events.second, events.truth, events.prediction, is_given):
                 weight = weight * weighed.weight
                 is_early = (weighed.odds * (weighed.weight > 0) < rules.EARLY_SHARE)[: len(examples)]
+                is_early &= ~weighed.is_pooled[: len(examples)]
                 rows = np.flatnonzero(is_early & (examples.truth != examples.prediction))
                 self.early_misses = EarlyMisses(examples[rows], weighed.has_final_false_positives[rows])
+                if weighed.is_pooled.any():
+                    codes = np.where(weighed.is_pooled, len(version.values), version.codes)
+                    version = Coded(codes, [*version.values, ALL_VERSIONS])
+                    events = replace(events, version=version)
                 days = events.second[weighed.is_unsettled] // rules.DAY_S
                 self.unsettled_days = set(np.unique(days).tolist())
         self._weight, self.weighed = weight, weighed

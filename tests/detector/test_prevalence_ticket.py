@@ -12,7 +12,7 @@ BY_REGION = {"segments": ["region"]}
 
 def weigh(_streams, second, *_):
     ones = np.ones(len(second))
-    return Weights(ones, ones, ones > 0, ones < 0, ones < 0, [])
+    return Weights(ones, ones, ones > 0, ones < 0, ones < 0, ones < 0, [])
 
 
 @pytest.fixture(autouse=True)
