@@ -117,6 +117,7 @@ class Case:
     new_recall: float | None = None  # Of the version that takes over at `rollout_ms`, if any does.
     rollout_ms: int = 65 * DAY
     keeps_name: bool = False  # The recall changes within one version.
+    retrained_ms: int | None = None  # If given, there is a new version this often instead.
     length_ms: int = 85 * DAY
     step_ms: int = DAY
     a_day: int = 2_500
@@ -241,12 +242,15 @@ def topics_of(case, seed):
         batch = batch[np.argsort(time_ms, kind="stable")]
         return replace(batch, position=number << OFFSET_BITS | np.arange(len(rows)))
 
+    version = Coded(events.is_new[sent].astype(np.int64), ["old", "new"])
+    if case.retrained_ms:
+        version = Coded.of_integers((events.time_ms[sent] - START) // case.retrained_ms).map("v{}".format)
     predictions = topic(
         0,
         sent,
         events.time_ms[sent],
         prediction=Coded(events.prediction[sent], LABELS),
-        version=Coded(events.is_new[sent].astype(np.int64), ["old", "new"]),
+        version=version,
         weight=np.where(events.prediction[sent] == 1, 1, case.unflagged_count),
     )
     return [predictions] + [

@@ -1,4 +1,4 @@
-"""`ClassNoLongerPredicted`, which needs no truths (rules 42 to 45).
+"""`ClassNoLongerPredicted`, which needs no truths (rules 44 to 47).
 
 Each version counts its own predictions, and a *run* is the count since it last predicted a class. The limits
 of runs are learned from all versions together. They are renewed when the model's count has grown by a
@@ -112,7 +112,7 @@ class AbsenceTest:
         return [alert for _, label, alert, _ in firing if label not in kept]
 
     def _without_bursts(self, predictions: Events, bounds: Ints) -> Ints:
-        """Rule 44: the weights."""
+        """Rule 46: the weights."""
         volume = np.add.reduceat(predictions.weight * (predictions.role & EVENT > 0), bounds[:-1]).clip(1)
         volumes = np.concatenate([self._volumes, volume])
         self._volumes = volumes[-3:].tolist()
@@ -123,7 +123,7 @@ class AbsenceTest:
         return np.ceil(predictions.weight * kept).astype(np.int64)
 
     def _renew(self, second: int) -> None:
-        """Rules 42 and 43. A run of n has the chance (1 - share)**n, and each step begins one."""
+        """Rules 44 and 45. A run of n has the chance (1 - share)**n, and each step begins one."""
         elapsed_s = max(second - self._renewed_s, 0) if self._count else 0
         self._age_s += elapsed_s
         self._renewed_count, self._renewed_s = self._count, second
@@ -189,7 +189,7 @@ class AbsenceTest:
                 )
                 self._firing[key] = self._alert(key, began[:, run], points[:, at], int(positions[at - 1])), 0
                 yield self._firing[key][0]
-            if key in self._firing and not is_open[run]:  # Rule 45.
+            if key in self._firing and not is_open[run]:  # Rule 47.
                 alert, returns = self._firing.pop(key)
                 returns = returns + 1 if length[run] * rules.SHORT_GAPS_IN_RUN <= alert.examples else 0
                 if returns < rules.RETURNS:

@@ -115,7 +115,7 @@ class Detector:
 
     def advance(self, watermark_ms: int, now_ms: int, *, catching_up: bool = False) -> list[Alert]:
         """Takes the seconds that are over, and gives the alerts and dips that changed, in order of time."""
-        if now_ms < self._now_ms - 1000 * rules.LATE_S:  # Rule 41.
+        if now_ms < self._now_ms - 1000 * rules.LATE_S:  # Rule 43.
             self._set_back(now_ms // 1000)
         self._now_ms = now_ms
         over_s = self._buffer.tick(watermark_ms, now_ms)
@@ -261,7 +261,7 @@ class Detector:
             elif has_settled:
                 test.clear_records()
             test.end_day(second, elapsed_s, context)
-            if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 38.
+            if test.segment and test.idle_days >= rules.FORGOTTEN_DAYS and not test.open_alerts:  # Rule 40.
                 del context.tests[test.segment, test.label]
         since_s = second - rules.ROLLED_BACK_S
         self._ceilings.forget(since_s)
@@ -399,8 +399,10 @@ class Detector:
 
 
 def _needs_each_second(test: RecallTest) -> bool:
-    """It matters in which second an alert ends, or a fall heals that may be retries (rule 35)."""
-    return bool(test.pages or test.unconfirmed or test.dip or (test.successor and test.successor.is_suspect))
+    """It matters in which second an alert ends, or a fall heals that may be retries (rule 37)."""
+    return bool(
+        test.pages or test.prevalence_ticket or test.dip or (test.successor and test.successor.is_suspect)
+    )
 
 
 def _chunk_of(test: RecallTest) -> tuple[Segment, int]:

@@ -1,4 +1,4 @@
-"""How well each class is watched: what its test could detect, and how soon, at present traffic (rule 46)."""
+"""How well each class is watched: what its test could detect, and how soon, at present traffic (rule 48)."""
 
 from collections.abc import Sequence
 from math import ceil, inf, log, nan

@@ -49,7 +49,7 @@ class Context:
     serving: dict[str, int] = field(default_factory=dict)  # With the second when each began, oldest first.
     served_s: int = NEVER  # For how long the version that was retired last had served.
     rolled_back: dict[str, int] = field(default_factory=dict)  # With the second of each retirement.
-    is_waiting: bool = False  # Rules 36 and 37.
+    is_waiting: bool = False  # Rules 38 and 39.
     has_runs: bool = False
     tests: "dict[tuple[Segment, int], RecallTest]" = field(default_factory=dict)
     steps: Steps | None = None
@@ -118,7 +118,7 @@ class RecallTest(Struct, array_like=True, gc=False):
     early_s: int = NEVER  # Of the day's first miss that came under rule 32.
     past_misses: dict[str, tuple[int, int]] = {}  # By version: misses and seconds that rule 32 leaves out.
     successor: SuccessorTest | None = None
-    unconfirmed: OpenAlert | None = None  # A ticket for a fall that may be a change in prevalence.
+    prevalence_ticket: OpenAlert | None = None  # Rule 33.
 
     @staticmethod
     def of(segment: Segment, label: int, target: Target, context: Context) -> "RecallTest":
@@ -136,8 +136,8 @@ class RecallTest(Struct, array_like=True, gc=False):
                 return
             hits, misses = map(sum, zip(*counts.values(), strict=True))
             version = version or max(sorted(counts), key=lambda name: counts[name][1])
-        if self.unconfirmed and self.unconfirmed.recovers_with(second, [(hits, misses)]):
-            self._end_unconfirmed("recovered", second, context)
+        if self.prevalence_ticket and self.prevalence_ticket.recovers_with(second, [(hits, misses)]):
+            self._end_prevalence_ticket("recovered", second, context)
         baseline = self.baseline
         if self.dip and self.dip.rule == "retries":
             if self.retries.continue_with(baseline.recent, second, seconds, hits, misses):
@@ -180,7 +180,7 @@ class RecallTest(Struct, array_like=True, gc=False):
             self._judge_successor(second, counts, odds, context)
 
     def _judge_retries_or_page(self, level: float, odds: float | None, second: int, context: Context) -> bool:
-        """True if it is either, and the evidence has been used up."""
+        """True if a page or a dip for retries has begun, which uses up the evidence."""
         fall, pages = highest(self.falls + self.minimum), len(self.pages)
         others_s = partial(self._surplus_of_others_s, context)
         may_be_retries = level >= self.chance_bar / 2 and not odds  # Rule 30.
@@ -200,13 +200,13 @@ class RecallTest(Struct, array_like=True, gc=False):
                 self._await_confirmation(verdict[1], second, context)
             else:
                 self._page(*verdict, None, second, context)
-        elif self.level and not (self.dip or self.unconfirmed) and self.falls[0].null != rules.FLOOR:
+        elif self.level and not (self.dip or self.prevalence_ticket) and self.falls[0].null != rules.FLOOR:
             fall = max(self.falls, key=lambda each: each.uncapped)
             if fall.uncapped >= self.chance_bar:  # Rule 13.
                 self._begin_dip("dip", fall, second, context)
 
     def _is_explained_by_prevalence(self, rule: Rule, fall: Cusum, second: int, context: Context) -> bool:
-        if rule == "floor" or (self.unconfirmed and self.unconfirmed.seen.recall < rules.FLOOR):
+        if rule == "floor" or (self.prevalence_ticket and self.prevalence_ticket.seen.recall < rules.FLOOR):
             return False
         rollout_s = max(context.serving.values(), default=second)
         ratio = context.weights.prevalence_ratio(self.label, rollout_s, fall.began_s, second)
@@ -218,18 +218,20 @@ class RecallTest(Struct, array_like=True, gc=False):
     def _await_confirmation(self, fall: Cusum, second: int, context: Context) -> None:
         """Raises a ticket, and gathers evidence afresh, so that a later page rests on later labels."""
         whole = context.tests[None, self.label]
-        if not (self.unconfirmed or whole.unconfirmed or self._is_inhibited(second, context)):
+        if not (self.prevalence_ticket or whole.prevalence_ticket or self._is_inhibited(second, context)):
             alert = self._alert("prevalence", None, fall, second, context)
-            self.unconfirmed = OpenAlert(alert, recovery_from(fall), [], _seen(fall))
+            self.prevalence_ticket = OpenAlert(alert, recovery_from(fall), [], _seen(fall))
             self._end_dip("escalated", second, context)
             context.changes.append(alert)
         self.successor = None
         self._reset_cusums()
 
-    def _end_unconfirmed(self, resolution: Resolution, second: int, context: Context) -> None:
-        if self.unconfirmed:
-            context.changes.append(self.unconfirmed.alert.resolved(resolution, 1000 * second, self.position))
-            self.unconfirmed = None
+    def _end_prevalence_ticket(self, resolution: Resolution, second: int, context: Context) -> None:
+        if self.prevalence_ticket:
+            context.changes.append(
+                self.prevalence_ticket.alert.resolved(resolution, 1000 * second, self.position)
+            )
+            self.prevalence_ticket = None
 
     def judge_ceiling(
         self, second: int, version: str, position: int, ceiling: Ceiling, context: Context
@@ -267,7 +269,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         fewest, most = rules.HELD_STEPS
         is_overdue = baseline.pending.steps > min(max(baseline.steps, fewest), most)
         is_held = self.falls[0].level if is_overdue or is_drifting else self.level
-        if self.unconfirmed:
+        if self.prevalence_ticket:
             baseline.drop_pending()
         elif not is_held and not (self.successor and self.successor.is_suspect):
             baseline.learn()
@@ -316,7 +318,9 @@ class RecallTest(Struct, array_like=True, gc=False):
                 set_records(lasting.falls, ticket.peaks)
                 context.changes.append(ticket.alert.resolved("recovered", 1000 * second, self.position))
                 self.ticket = None
-        elif not self.unconfirmed and (fall := lasting.add(day_s, day, self.target, self.record_weight > 0)):
+        elif not self.prevalence_ticket and (
+            fall := lasting.add(day_s, day, self.target, self.record_weight > 0)
+        ):
             alert = self._alert("lasting", ALL_VERSIONS, fall, second, context)
             peaks = [each.peak for each in lasting.falls]
             self.ticket = OpenAlert(alert, recovery_from(fall), peaks, _seen(fall))
@@ -348,8 +352,8 @@ class RecallTest(Struct, array_like=True, gc=False):
         if version in self.pages:
             self.position, context.rolled_back[version] = position, second
             self._resolve(version, "version_retired", second, context)
-        if self.unconfirmed and self.unconfirmed.alert.key.version == version:
-            self._end_unconfirmed("version_retired", second, context)
+        if self.prevalence_ticket and self.prevalence_ticket.alert.key.version == version:
+            self._end_prevalence_ticket("version_retired", second, context)
 
     def retarget(self, target: Target, context: Context) -> list[Alert] | None:
         """Gives the alerts that end as evidence starts afresh, or None if the settings are equivalent."""
@@ -367,7 +371,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         old = (self.target.given or baseline.trailing).recall
         if self.pages:
             level = sum((page.seen for page in self.pages.values()), Proportion())
-        elif ticket := self.ticket or self.unconfirmed:
+        elif ticket := self.ticket or self.prevalence_ticket:
             level = ticket.seen
         elif self.level >= self.chance_bar:
             level = _seen(highest(self.falls))
@@ -388,7 +392,7 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     def _start_afresh(self, target: Target) -> None:
         self.target, self.minimum, self.control = target, target.minimum_tests(), Control()
-        self.pages, self.ticket, self.unconfirmed, self.dip = {}, None, None, None
+        self.pages, self.ticket, self.prevalence_ticket, self.dip = {}, None, None, None
         self._forget_evidence()
         self.lasting.reset()
 
@@ -403,14 +407,14 @@ class RecallTest(Struct, array_like=True, gc=False):
 
     @property
     def open_alerts(self) -> list[Alert]:
-        firing = [*self.pages.values(), *filter(None, [self.ticket, self.unconfirmed])]
+        firing = [*self.pages.values(), *filter(None, [self.ticket, self.prevalence_ticket])]
         return [each.alert for each in firing if not each.is_inhibited] + [*filter(None, [self.dip])]
 
     def _feed_pages(self, step: Step, context: Context) -> ByVersion:
         """Feeds the recovery of each page, and gives the examples that no page accounts for."""
         assert context.steps
         counts, second = context.steps.by_version(step), step.second
-        for version in context.rolled_back:  # Rule 34.
+        for version in context.rolled_back:  # Rule 36.
             counts.pop(version, None)
         for version, page in sorted(self.pages.items(), key=lambda item: item[0] == ALL_VERSIONS):
             if page.is_inhibited and step.misses and not self._is_inhibited(second, context):
@@ -430,7 +434,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         return bool(due)
 
     def _judge_successor(self, second: int, counts: ByVersion, odds: float | None, context: Context) -> None:
-        """Rule 35."""
+        """Rule 37."""
         (version,) = context.serving
         if not self.successor and counts.keys() != {version}:
             self.successor = SuccessorTest(cusums(rules.FALLS), self.target.minimum_tests())
@@ -518,7 +522,7 @@ class RecallTest(Struct, array_like=True, gc=False):
         recovery = recovery_from(fall, deepest=0.8 if rule == "min_recall" else 0)
         self.pages[alert.key.version] = OpenAlert(alert, recovery, peaks, _seen(fall), is_inhibited)
         self._end_dip("escalated", second, context)
-        self._end_unconfirmed("escalated", second, context)
+        self._end_prevalence_ticket("escalated", second, context)
         if not is_inhibited:
             context.changes.append(alert)
         self._forget_evidence()

@@ -148,14 +148,11 @@ RISE = 1.15
 #     rate of the traffic, so rules 19 and 22 do not apply to them. A class whose own hits and misses take
 #     equally long is judged as counted. Quick hits above their usual rate are taken for a rise in prevalence,
 #     which brings more misses later.
-#     A change in prevalence can still look like a fall (core/prevalence.py). If allowing for it leaves under
-#     half of the evidence, the fall raises a ticket, and pages once later labels leave more, or if recall
-#     stays under the floor of rule 12.
-CONFIRMED_SHARE = 0.5
 
 # 31. Until the slowest labels have been seen, recall seems to drift. So each day a learned baseline keeps
 #     this share of its examples, and the test for a lasting fall starts afresh. Then the records are cleared.
-#     Delays of hours need a shorter memory, so while one outcome still gets slower it keeps few examples.
+#     Delays of hours need a shorter memory, so while one outcome still gets slower it keeps few examples,
+#     and only a collapse stops it from learning.
 UNSETTLED_MEMORY = 0.8
 UNSETTLED_EXAMPLES = THIN_EXAMPLES
 
@@ -164,69 +161,77 @@ UNSETTLED_EXAMPLES = THIN_EXAMPLES
 #     taken for a hit. Misses of one second count as one. They are counted anew after a page or a retirement.
 EARLY_SHARE = 0.5
 
+# 33. A change in prevalence can still look like a fall (core/prevalence.py). If allowing for it leaves under
+#     half of the evidence, the fall raises a ticket. It pages once later labels leave more, or if recall
+#     stays under the floor of rule 12.
+CONFIRMED_SHARE = 0.5
+
+# 34. If each recent version was replaced before half of a class's slower labels came, none shows its hits and
+#     its misses at one time. They are then judged as one version.
+
 # The model as a whole: timeline.py and detector.py.
 
-# 33. A version is retired, which resolves its alerts, when it has made no prediction for 15 minutes while
+# 35. A version is retired, which resolves its alerts, when it has made no prediction for 15 minutes while
 #     others made 100.
 RETIRED_S = 15 * MINUTE_S
 RETIRED_PREDICTIONS = 100
 
-# 34. Truths that still come for a version that paged and was retired are ignored, for 90 days.
+# 36. Truths that still come for a version that paged and was retired are ignored, for 90 days.
 ROLLED_BACK_S = 90 * DAY_S
 
-# 35. Those of other retired versions count, and their hits could hide a fall. So the version in service is
+# 37. Those of other retired versions count, and their hits could hide a fall. So the version in service is
 #     also judged alone. Its own traffic is not known, so only time tells a fall from retries: its evidence
 #     waits at half the bar of rule 4 for the 15 minutes of rule 22.
 
-# 36. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an
+# 38. Labels that come in sessions may be sorted, errors first. If errors come in runs, and a silence is an
 #     hour longer than all the time that labels have flowed, pages then wait for twice the longest session,
 #     and six hours at most.
 SILENCE_S = HOUR_S
 LONGEST_WAIT_S = 6 * HOUR_S
 
-# 37. Pages wait for an hour if a model's first eight labels are misses, of more than one class. A version
+# 39. Pages wait for an hour if a model's first eight labels are misses, of more than one class. A version
 #     that is worse than the one beside it waits for neither rule.
 LEADING_MISSES = 8
 
-# 38. A segment is forgotten once the model has had 14 days of labels without it.
+# 40. A segment is forgotten once the model has had 14 days of labels without it.
 FORGOTTEN_DAYS = 14
 
 # When a second is over: steps.py.
 
-# 39. A burst of 1,000 labels in under ten seconds, in a model's first ten minutes, is a file that was loaded
+# 41. A burst of 1,000 labels in under ten seconds, in a model's first ten minutes, is a file that was loaded
 #     at once. It may hold both the baseline and the fall, so it has a step for each millisecond.
 LOADED_LABELS = 1_000
 LOADING_S = 10
 YOUNG_S = 10 * MINUTE_S
 
-# 40. Labels that arrive over a minute behind the watermark may be a batch in any order. They wait until they
+# 42. Labels that arrive over a minute behind the watermark may be a batch in any order. They wait until they
 #     pause for a minute or timely ones come, and no longer than the silence before them or an hour.
 LATE_S = MINUTE_S
 
-# 41. When the clock is set back, so is the detector.
+# 43. When the clock is set back, so is the detector.
 
 # Without truths: absence.py.
 
-# 42. A version raises a ticket when its run of predictions without a class is too long to be chance at half
+# 44. A version raises a ticket when its run of predictions without a class is too long to be chance at half
 #     the usual share.
 SHARE_NULL = 0.5
 SHARE_PREDICTIONS = 20  # Of the class, before its share is known.
 
-# 43. The run must also be 2.5 times the longest that has ended by itself. That too halves in 180 days. After
+# 45. The run must also be 2.5 times the longest that has ended by itself. That too halves in 180 days. After
 #     the first week, a run that raised a ticket counts only up to the length at which it did.
 
-# 44. The run must span five seconds. So that retries make no long run, a second adds at most ten times the
+# 46. The run must span five seconds. So that retries make no long run, a second adds at most ten times the
 #     predictions of the quietest of the three before it.
 RUN_SECONDS = 5
 
-# 45. That ticket resolves after five predictions of the class in a row, each within an eighth of the run that
+# 47. That ticket resolves after five predictions of the class in a row, each within an eighth of the run that
 #     raised it.
 RETURNS = 5
 SHORT_GAPS_IN_RUN = 8
 
 # How well a class is watched: outlook.py.
 
-# 46. A class is too rare to watch if a collapse would take a week to page. It is too noisy if its record
+# 48. A class is too rare to watch if a collapse would take a week to page. It is too noisy if its record
 #     makes that so, or makes it take ten times as long as with independent errors.
 SLOWEST_S = 7 * DAY_S
 MOST_SLOWDOWN = 10

@@ -107,7 +107,7 @@ class Clock(Struct):
     """Names that end in `_s` are event times, and those in `_ms` are by the caller's clock."""
 
     first_s: int = NEVER  # Of the model's labels.
-    burst_s: int = LONG_AGO  # When the latest unbroken run of labelled seconds began (rule 39).
+    burst_s: int = LONG_AGO  # When the latest unbroken run of labelled seconds began (rule 41).
     labelled_s: int = LONG_AGO  # The latest second of which labels were taken.
     predicted_s: int = LONG_AGO
     over_s: int = LONG_AGO
@@ -131,7 +131,7 @@ class Buffer:
         clock, second, is_example = self.clock, events.second, events.role & EXAMPLE > 0
         clock.first_s = int(second.min(where=is_example, initial=clock.first_s))
         self._arrived_s = int(second.max(where=is_example, initial=self._arrived_s))
-        if len(events):  # Rule 39 may need the milliseconds of the first labels.
+        if len(events):  # Rule 41 may need the milliseconds of the first labels.
             is_young = is_example & (second < clock.first_s + rules.YOUNG_S)
             time_ms = np.where(is_young, events.time_ms, 1000 * second)
             self.parts.append(replace(events, time_ms=time_ms).folded())
@@ -142,7 +142,7 @@ class Buffer:
     def tick(self, watermark_ms: int, now_ms: int) -> int:
         """Gives the last second that is over."""
         clock = self.clock
-        if self._arrived_s > LONG_AGO:  # Rule 40.
+        if self._arrived_s > LONG_AGO:  # Rule 42.
             if self._arrived_s >= clock.over_s - rules.LATE_S:
                 clock.batch_limit_ms = 0
             elif now_ms >= clock.batch_ms:
@@ -180,7 +180,7 @@ class Buffer:
         return examples, predictions
 
     def _loaded(self, events: Events, until_s: int) -> tuple[Bools, int]:
-        """Rule 39: the rows that keep their milliseconds. A burst that may go on is not over yet."""
+        """Rule 41: the rows that keep their milliseconds. A burst that may go on is not over yet."""
         clock, second = self.clock, events.second
         loaded = np.zeros(len(events), np.bool_)
         if second[0] >= clock.first_s + rules.YOUNG_S:

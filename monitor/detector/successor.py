@@ -1,4 +1,4 @@
-"""The version in service alone, while the labels of retired versions still come (rule 35)."""
+"""The version in service alone, while the labels of retired versions still come (rule 37)."""
 
 from msgspec import Struct
 

@@ -55,7 +55,7 @@ class Timeline(Struct):
     flowed_s: int = 0  # The lengths of all earlier sessions.
     longest_s: int = 0
     wait_ends_s: int = NEVER
-    # Rule 37: the classes of the first labels, while all are misses. None once the rule is settled.
+    # Rule 39: the classes of the first labels, while all are misses. None once the rule is settled.
     leading: list[int] | None = field(default_factory=list)
 
     def marks(self, examples: Events, predictions: Events, until_s: int) -> list[Mark]:
@@ -79,7 +79,7 @@ class Timeline(Struct):
         self.wait_ends_s = now_s if self.wait_ends_s < NEVER else NEVER
 
     def _versions(self, events: Events) -> Iterator[Mark]:
-        """Rule 33. The count keeps a canary on thin traffic in service, and silence alone retires nothing."""
+        """Rule 35. The count keeps a canary on thin traffic in service, and silence alone retires nothing."""
         if not len(events):
             return
         moments = Groups(events.second)
@@ -109,7 +109,7 @@ class Timeline(Struct):
                         del self.served[name]
 
     def _sessions(self, seconds: Ints, before_s: Ints) -> Iterator[tuple[int, int]]:
-        """Rule 36: when each wait begins, and its length. Later on, the class's record allows for sorting."""
+        """Rule 38: when each wait begins, and its length. Later on, the class's record allows for sorting."""
         begins = seconds - before_s >= rules.SILENCE_S
         for second, ended_s in zip(seconds[begins].tolist(), before_s[begins].tolist(), strict=True):
             length_s, self.session_s = ended_s - self.session_s, second
@@ -119,7 +119,7 @@ class Timeline(Struct):
                 yield second, min(2 * self.longest_s, rules.LONGEST_WAIT_S)
 
     def _leading_misses(self, examples: Events) -> Iterator[tuple[int, int]]:
-        """Rule 37."""
+        """Rule 39."""
         if self.leading is None:
             return
         first_hit_ms = examples.time_ms[examples.truth == examples.prediction][:1]

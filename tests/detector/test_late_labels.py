@@ -24,7 +24,9 @@ from benchmarks.truth.cases import (
 )
 from benchmarks.truth.real import DELAYS, LateLabels
 from monitor.core.label_delay import Weights
+from monitor.core.model_settings import ModelSettings
 from monitor.detector.alerts import RECALL_DROP
+from monitor.engine.engine import Engine
 from tests.core.test_label_delay import restart_at_each_step
 
 
@@ -160,3 +162,62 @@ def test_a_real_stream_whose_errors_come_first_is_quiet_and_a_collapse_in_it_pag
     assert pages(changes) == []
     assert abs(np.mean(errors)) < 0.07
     assert to_page_ms < 2 * DAY
+
+
+def take_days(are_hits, random, events):
+    """Either the hits or the errors take one to four days, and the others minutes."""
+    is_slow, count = (events.truth == events.prediction) == are_hits, len(events.truth)
+    delay_ms = np.where(is_slow, random.uniform(DAY, 4 * DAY, count), random.exponential(15 * MINUTE, count))
+    return [(np.arange(count), events.truth, delay_ms)]
+
+
+DAYS_LATE = cases.Case(
+    partial(take_days, False),
+    recall=0.5,
+    share=0.15,
+    a_day=1_500,
+    length_ms=14 * DAY,
+    step_ms=2 * DAY,
+    horizon_ms=7 * DAY,
+)
+RETRAINED = replace(DAYS_LATE, retrained_ms=DAY)
+RETRAINED_COLLAPSE = replace(RETRAINED, new_recall=0.0, rollout_ms=12 * DAY)
+
+
+def test_a_first_start_does_not_page_when_misses_begin_to_come_after_a_day():
+    case = replace(DAYS_LATE, length_ms=8 * DAY, step_ms=8 * DAY)
+    assert [seed for seed in range(6) if pages(changes_in(case, seed))] == []
+
+
+@pytest.mark.parametrize("are_hits", [False, True])
+@pytest.mark.parametrize("settings", [{}, {"max_versions": 2}])
+def test_under_daily_retraining_the_baseline_is_right_and_nothing_pages(are_hits, settings):
+    played = list(play(replace(RETRAINED, labelling=partial(take_days, are_hits), settings=settings), 0))
+    assert pages([each for *_, alerts in played for each in alerts]) == []
+    assert played[-1][1].detector.classes.baseline[1] == pytest.approx(0.5, abs=0.07)
+
+
+def test_under_daily_retraining_a_class_that_becomes_rarer_raises_only_a_ticket():
+    changes = changes_in(replace(RETRAINED, wave=1 / 3, rollout_ms=12 * DAY))
+    assert {each.rule for each in changes} == {"prevalence"}
+
+
+def test_under_daily_retraining_neither_restarts_nor_batches_change_an_alert(monkeypatch):
+    expected = changes_in(RETRAINED_COLLAPSE)
+    restart_at_each_step(monkeypatch)
+    assert changes_in(replace(RETRAINED_COLLAPSE, step_ms=12 * HOUR)) == expected != []
+
+
+def test_under_daily_retraining_a_new_label_does_not_bias_the_baseline(monkeypatch):
+    def advance(engine, watermark_ms, *rest, usual=Engine.advance, **options):
+        alerts = usual(engine, watermark_ms, *rest, **options)
+        if watermark_ms + 1 == START + 10 * DAY:
+            saved = engine.dump()
+            engine.settings = {name: ModelSettings(labels=[*cases.LABELS, "new"]) for name in saved}
+            engine._models = {name: engine._new_model(name) for name in saved}
+            engine.restore(saved)
+        return alerts
+
+    monkeypatch.setattr(Engine, "advance", advance)
+    *_, (_, model, _) = play(RETRAINED, 0)
+    assert model.detector.classes.baseline[1] == pytest.approx(0.5, abs=0.03)

@@ -14,12 +14,14 @@ from benchmarks.detection.streams import merged, unlabelled
 from benchmarks.truth import cases
 from benchmarks.truth.cases import CASES, START, play
 from monitor.core.columns import Coded
+from monitor.core.label_delay import LabelDelays
 from monitor.core.labels import LabelSet
 from monitor.detector import rules
 from monitor.detector.detector import Detector
 from monitor.detector.recall import Context, RecallTest
 from monitor.detector.successor import SuccessorTest
 from tests.detector.stories import DAY, HOUR, LABELS, MINUTE, Story
+from tests.detector.test_late_labels import HITS_FIRST, RETRAINED_COLLAPSE, drops_in
 
 SCENARIOS = []
 GIVEN = {"baselines": {"C": 0.8}}
@@ -477,17 +479,27 @@ def resolutions(story):
     return [each.resolution for each in story.changes() if each.level == "page" and each.resolution]
 
 
-@rule(33, RETIRED_S=10**9)
+@rule(33, CONFIRMED_SHARE=-inf)
+def a_class_that_becomes_rarer_raises_only_a_ticket():
+    return {level for level, _ in drops_in(replace(HITS_FIRST, wave=1 / 5), 2)} == {"ticket"}
+
+
+@rule(34, LabelDelays, "_pools_versions", lambda *_: np.zeros(3, np.bool_))
+def a_collapse_pages_under_daily_retraining_with_misses_that_take_days():
+    return 0 < min(raised_in(RETRAINED_COLLAPSE), default=inf) - RETRAINED_COLLAPSE.rollout_ms < 1_000 * DAY
+
+
+@rule(35, RETIRED_S=10**9)
 def a_rollback_resolves_the_page():
     return resolutions(Story().healthy().collapse(version="v2").healthy()) == ["version_retired"]
 
 
-@rule(33, RETIRED_PREDICTIONS=0)
+@rule(35, RETIRED_PREDICTIONS=0)
 def a_version_on_thin_traffic_stays_in_service():
     return resolutions(Story().healthy().collapse(version="v2").healthy(50, gap=MINUTE)) == []
 
 
-@rule(34, ROLLED_BACK_S=0)
+@rule(36, ROLLED_BACK_S=0)
 def late_truths_for_a_version_that_was_rolled_back_do_not_page_again():
     story = Story().healthy().collapse(version="v2").healthy(2_000, gap=MINUTE)
     return story.collapse(version="v2", gap=MINUTE).as_late_truths().raised() == ["baseline"]
@@ -506,13 +518,13 @@ def test_late_hits_of_a_retired_version_do_not_hide_a_breach_of_min_recall():
     assert beside_late_hits(1_500, "hmhmh").raised(**settings) == ["min_recall"]
 
 
-@rule(35, RETRIES_S=1)
+@rule(37, RETRIES_S=1)
 def ten_minutes_of_retries_do_not_page_beside_such_hits():
     story = beside_late_hits(1_500, "hhhhm")
     return story.collapse(600, examples=2, version="v2", beside=True).raised() == []
 
 
-@rule(35, SuccessorTest, "is_suspect", False)
+@rule(37, SuccessorTest, "is_suspect", False)
 def the_baseline_does_not_learn_a_fall_that_such_hits_hide():
     story = Story().healthy(200).healthy(2_000, version="v2", label="A").collapse(1_200, version="v2")
     (page,) = pages(story.play(1_200, "h", examples=2, beside=True).as_late_truths().changes())
@@ -529,7 +541,7 @@ def test_a_stretch_that_such_hits_hide_sets_a_record():
     assert delay(10) > delay(1)
 
 
-@rule(35, RecallTest, "_judge_successor", lambda *_: None)
+@rule(37, RecallTest, "_judge_successor", lambda *_: None)
 def late_hits_of_a_retired_version_do_not_hide_the_collapse_of_the_next():
     story = Story().healthy().healthy(2_000, version="v2", label="A").collapse(120, version="v2", gap=10)
     story.healthy(1_200, beside=True).as_late_truths()
@@ -542,29 +554,29 @@ def sessions(story, count):
     return story
 
 
-@rule(36, LONGEST_WAIT_S=1)
+@rule(38, LONGEST_WAIT_S=1)
 def sessions_that_take_the_errors_first_do_not_page():
     return sessions(Story(), 30).raised() == []
 
 
-@rule(36, "monitor.detector.timeline.Timeline._wait_ends", lambda *_: ())
+@rule(38, "monitor.detector.timeline.Timeline._wait_ends", lambda *_: ())
 def a_collapse_pages_when_the_wait_is_over():
     return sessions(Story(), 1).collapse(500, gap=10).delay() <= 10_000
 
 
-@rule(36, SILENCE_S=1_000)
+@rule(38, SILENCE_S=1_000)
 def a_pause_in_steady_traffic_holds_nothing_back():
     outage, pause = Story().healthy().pause(4 * HOUR), Story().spells(4, times=50).pause(3_700)
     return outage.collapse(5_000).delay() <= 12 and pause.collapse(5_000).delay() < 60
 
 
-@rule(37, LEADING_MISSES=10**4)
+@rule(39, LEADING_MISSES=10**4)
 def a_first_session_that_takes_the_errors_first_does_not_page():
     story = Story().collapse(100).collapse(100, label="A", beside=True).play(400, "h")
     return story.play(400, "h", label="A", beside=True).raised(baselines=dict.fromkeys(LABELS, 0.8)) == []
 
 
-@rule(38, FORGOTTEN_DAYS=inf)
+@rule(40, FORGOTTEN_DAYS=inf)
 def state_does_not_grow_with_segments_that_are_gone():
     def saved_bytes(days):
         story, player = Story(), Player(LABELS, **BY_REGION)
@@ -576,13 +588,13 @@ def state_does_not_grow_with_segments_that_are_gone():
     return saved_bytes(90) < 1.2 * saved_bytes(30)
 
 
-@rule(39, LOADED_LABELS=inf)
+@rule(41, LOADED_LABELS=inf)
 def a_file_that_is_produced_at_once_pages():
     events = Story().healthy(1_500).collapse(50).events
     return len(pages(Player(LABELS).play(replace(events, time_ms=events.time_ms // 1000)))) == 1
 
 
-@rule(40, LATE_S=10**9)
+@rule(42, LATE_S=10**9)
 def a_late_batch_is_put_in_order_before_it_is_judged():
     player, events = Player(LABELS), Story().healthy(2_000, gap=MINUTE).events
     changes = player.feed(events[:1_000])
@@ -604,7 +616,7 @@ def after_a_leap(seconds):
     return [change for part in parts for change in player.feed(part)]
 
 
-@rule(41, Detector, "_set_back", lambda *_: None)
+@rule(43, Detector, "_set_back", lambda *_: None)
 def a_clock_that_was_ahead_does_not_blind_the_detector():
     return [
         page.fired_ms < 1_050_000 for leap in (2 * HOUR, 30 * DAY) for page in pages(after_a_leap(leap))
@@ -622,33 +634,33 @@ def without_truths(*patterns, examples=None):
 USUAL = "AAAAAAAAAC" * 200
 
 
-@rule(42, SHARE_PREDICTIONS=inf)
+@rule(44, SHARE_PREDICTIONS=inf)
 def a_class_that_is_no_longer_predicted_raises_a_ticket():
     return [each.level for each in absences(without_truths(USUAL, "A" * 500))] == ["ticket"]
 
 
-@rule(42, SHARE_NULL=1)
+@rule(44, SHARE_NULL=1)
 def a_run_that_half_the_share_would_explain_does_not():
     return without_truths(USUAL, "A" * 250, USUAL) == []
 
 
-@rule(43, BAR_OVER_RECORD=0)
+@rule(45, BAR_OVER_RECORD=0)
 def a_class_that_comes_in_spells_raises_one_ticket_and_no_more():
     return len(absences(without_truths((USUAL + "A" * 600) * 5))) == 1
 
 
-@rule(44, RUN_SECONDS=0)
+@rule(46, RUN_SECONDS=0)
 def two_seconds_without_the_class_are_a_glitch():
     pattern = "AC" * 200 + "AA" + "CA" * 10
     return without_truths(pattern, examples=np.full(len(pattern), 1_000)) == []
 
 
-@rule(44, "monitor.detector.absence.AbsenceTest._without_bursts", lambda _, events, bounds: events.weight)
+@rule(46, "monitor.detector.absence.AbsenceTest._without_bursts", lambda _, events, bounds: events.weight)
 def a_burst_of_one_prediction_makes_no_long_run():
     return without_truths(USUAL, examples=np.where(np.arange(len(USUAL)) == 1_502, 5_000, 1)) == []
 
 
-@rule(45, RETURNS=1, SHORT_GAPS_IN_RUN=0)
+@rule(47, RETURNS=1, SHORT_GAPS_IN_RUN=0)
 def one_stray_prediction_does_not_resolve_that_ticket():
     changes = without_truths(USUAL, "A" * 500, "C", "A" * 500, USUAL)
     return [(each.state, each.position > 3_001) for each in changes] == [
@@ -657,12 +669,12 @@ def one_stray_prediction_does_not_resolve_that_ticket():
     ]
 
 
-@rule(46, SLOWEST_S=inf)
+@rule(48, SLOWEST_S=inf)
 def a_class_with_an_example_a_week_says_that_it_is_too_rare():
     return Story().healthy(200, gap=7 * DAY).watch().is_too_rare[1]
 
 
-@rule(46, MOST_SLOWDOWN=inf)
+@rule(48, MOST_SLOWDOWN=inf)
 def one_with_long_spells_says_that_it_is_too_noisy():
     story = Story().spells(8).spells(30).spells(100).healthy(1_000)
     watch = story.watch()

@@ -1,4 +1,4 @@
-"""The version in service, judged alone while the labels of a retired one still come (rule 35)."""
+"""The version in service, judged alone while the labels of a retired one still come (rule 37)."""
 
 from dataclasses import replace
 
