@@ -261,7 +261,6 @@ class Steps:
             if weighed := weigh(streams, events.second, events.truth, events.prediction, is_given):
                 weight = weight * weighed.weight
                 is_early = (weighed.odds * (weighed.weight > 0) < rules.EARLY_SHARE)[: len(examples)]
-                is_early &= ~weighed.is_pooled[: len(examples)]
                 rows = np.flatnonzero(is_early & (examples.truth != examples.prediction))
                 self.early_misses = EarlyMisses(examples[rows], weighed.has_final_false_positives[rows])
                 if weighed.is_pooled.any():
