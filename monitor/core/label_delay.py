@@ -45,6 +45,7 @@ _MOST_NEW_VOLUMES = 200_000
 _LEAST_ODDS = 1e-3  # Below this, nothing is known of a label's worth.
 # Between two batches of hits only misses come. Labels are scaled so that a healthy run counts as so many.
 _LONGEST_RUN = 2.5
+_POOLING_SHARE = 0.75  # Of recent predictions, from brief versions. The rest may be a long-lived holdout's.
 _WHOLE_MODEL = -2  # In place of a stream's number.
 _AT_ONCE = 4_096  # Labels whose odds are worked out together, which bounds the memory.
 
@@ -57,6 +58,13 @@ class Labelled(NamedTuple):
     truth: Ints
     prediction: Ints
     is_given: Bools  # It is held to a given recall, rather than to one learned from labels like it.
+
+
+class Versions(NamedTuple):
+    """The numbers of the streams that the detector sees, without those of segments."""
+
+    streams: list[int]
+    overflow: int  # The one that stands for many versions, or an unused number.
 
 
 class _Period(NamedTuple):
@@ -77,7 +85,7 @@ class Weights(NamedTuple):
     is_uneven: Bools  # Its class's labels do not come at the rate of the traffic, even if the odds are 1.
     is_unsettled: Bools  # See `DelayFit.is_settled`.
     has_final_false_positives: Bools  # Of its class; see `DelayFit`.
-    is_pooled: Bools  # It is weighed with the labels of all versions, and says nothing of its own alone.
+    is_pooled: Bools  # Its class's versions are judged as one, so its odds are the whole model's.
     periods: list[_Period]
 
     def lacks_slowest(self, second: int) -> bool:
@@ -174,11 +182,8 @@ class LabelDelays:
         self._fitted_s = fitted_s
         self._refit()
 
-    def weights(self, examples: Labelled, overflow: Sequence[int]) -> Weights | None:
-        """For the detector. None if there is nothing to allow for. Times must not go back between calls.
-
-        `overflow` has the streams that stand for many versions.
-        """
+    def weights(self, examples: Labelled, versions: Versions) -> Weights | None:
+        """For the detector. None if there is nothing to allow for. Times must not go back between calls."""
         if self._first_s is None:
             return None
         second = examples.second
@@ -191,10 +196,10 @@ class LabelDelays:
             self.advance(1000 * start_s)
             if fit := self._fit:
                 own = Labelled._make(column[rows] for column in examples)
-                period = _Period(start_s, fit, self._by_class, self._pools_versions(fit, start_s, overflow))
+                period = _Period(start_s, fit, self._by_class, self._pools_versions(fit, start_s, versions))
                 is_pooled[rows] = period.pools_versions[own.truth]
                 own = own._replace(stream=np.where(is_pooled[rows], _WHOLE_MODEL, own.stream))
-                weight[rows], found.odds[rows] = self._weights(fit, start_s, own)
+                weight[rows], found.odds[rows] = self._weights(fit, start_s, own, versions)
                 found.periods.append(period)
                 is_uneven[rows] = fit.depends_on_outcome
                 is_unsettled[rows] = not fit.is_settled
@@ -226,9 +231,7 @@ class LabelDelays:
         self._first_s, self._has_older_pairs, self._fitted_s, self._first_hit_s = saved["scalars"]
         self._cohorts, self._unfitted = saved["cohorts"], tuple(saved["unfitted"])
         self._volumes = _Volumes.restored(saved["volumes"])
-        self._by_class = _Volumes.restored(saved["by_class"])
-        if moved is not None:  # Only the whole model's volume still holds.
-            self._by_class = self._by_class.changed(lambda cells: cells.where(cells.stream == 0))
+        self._by_class = _Volumes.restored(saved["by_class"]) if moved is None else _Volumes()
         self._by_stream = tuple(saved["by_stream"])
         if moved is not None or saved["horizon_s"] != self._horizon_s:
             labels = np.arange(self._classes) if moved is None else np.minimum(moved, self._classes)
@@ -268,27 +271,39 @@ class LabelDelays:
         rows = np.column_stack(labels._replace(start_s=start_s))
         return sum_rows([rows[start_s + widths_s > self._fitted_s - self._kept_s]])
 
-    def _pools_versions(self, fit: DelayFit, start_s: int, overflow: Sequence[int]) -> Bools:
-        """By class: each recent version was replaced before half of its slower labels came.
+    def _pools_versions(self, fit: DelayFit, start_s: int, versions: Versions) -> Bools:
+        """By class: most recent predictions are of versions that served for less than its median delay.
 
-        Such a version hardly shows its hits and its misses at one time, so it has no odds of its own.
+        That is the delay of its slower outcome. Such a version hardly shows its hits and its misses at one
+        time, so it has no odds of its own.
         """
-        binned_s = start_s // _TIDY_S * _TIDY_S
-        if not (fit.depends_on_outcome and len(cells := self._volumes.before(start_s, binned_s))):
-            return np.zeros(self._classes + 1, np.bool_)
+        unpooled = np.zeros(self._classes + 1, np.bool_)
+        if not fit.depends_on_outcome:
+            return unpooled
+        cells = self._volumes.before(start_s, start_s // _TIDY_S * _TIDY_S)
+        if not len(cells := cells.where(np.isin(cells.stream, versions.streams))):
+            return unpooled
         streams, times_s = Groups(cells.stream), cells.keys_within_stream
         first_s, last_s = -streams.max(-times_s), streams.max(times_s)
-        delay_s = np.fmax(*fit.median_delay_s[: MISS + 1])
-        is_recent = last_s >= last_s.max() - 2 * delay_s[:, None]
-        is_recent &= ~np.isin(cells.stream[streams.first_rows], overflow)
-        longest_s = ((last_s - first_s) * is_recent).max(axis=1)
-        is_brief: Bools = longest_s < np.minimum(delay_s, (last_s.max() - first_s.min()) / 2)
-        return is_brief & ~fit.dependence.is_alike
+        delay_s = np.fmax(*fit.median_delay_s[: MISS + 1])[:, None]
+        # At a first start every version is young, so a brief one must also have served under half the time.
+        is_brief = last_s - first_s < np.minimum(delay_s, (last_s.max() - first_s.min()) / 2)
+        is_overflow = cells.stream[streams.first_rows] == versions.overflow
+        is_brief |= is_overflow
+        recent = cells.counts * (times_s >= last_s.max() - 2 * delay_s)
+        of_brief = (recent * is_brief[:, streams.of_rows()]).sum(axis=1)
+        is_frequent = (is_brief.sum(axis=1) > 1) | is_overflow.any()  # One alone is an ordinary rollout.
+        pools: Bools = is_frequent & (of_brief > _POOLING_SHARE * recent.sum(axis=1))
+        return pools & ~fit.dependence.is_alike
 
-    def _weights(self, fit: DelayFit, start_s: int, examples: Labelled) -> tuple[Floats, Floats]:
+    def _weights(
+        self, fit: DelayFit, start_s: int, examples: Labelled, versions: Versions
+    ) -> tuple[Floats, Floats]:
         _, second, label, prediction, is_given = examples
         is_hit, prediction = label == prediction, np.minimum(prediction, self._classes)
-        odds = self._delay_odds(fit, start_s, examples) if fit.depends_on_outcome else np.ones(len(second))
+        odds = np.ones(len(second))
+        if fit.depends_on_outcome:
+            odds = self._delay_odds(fit, start_s, examples, versions)
         odds[is_given & fit.may_be_overdue[HIT, label]] = 0
         if fit.is_too_early and fit.has_labels:
             odds[is_given | fit.lacks_hits] = 0
@@ -315,17 +330,15 @@ class LabelDelays:
         weights *= np.minimum(np.where(is_hit, 1 / odds, odds), 1) * is_known
         return weights, np.where(is_known, odds, 1)
 
-    def _delay_odds(self, fit: DelayFit, start_s: int, examples: Labelled) -> Floats:
+    def _delay_odds(self, fit: DelayFit, start_s: int, examples: Labelled, versions: Versions) -> Floats:
         stream, second, label, prediction, is_given = examples
         # Hits are many, and a minute's difference to their weight does no harm.
         time_s = np.where(label == prediction, np.maximum(second // 60 * 60, start_s), second + 1)
         end_s, binned_s = int(time_s.max()), start_s // _TIDY_S * _TIDY_S
         volumes, odds = self._volumes.before(end_s, binned_s), np.ones(len(second))
         for number, rows in Coded.of_integers(stream).groups():
-            is_whole = number == _WHOLE_MODEL
-            own = (
-                self._by_class.before(end_s, binned_s).of_stream(0) if is_whole else volumes.of_stream(number)
-            )
+            numbers = versions.streams if number == _WHOLE_MODEL else [number]
+            own = Cells.total(map(volumes.of_stream, numbers))
             predictions = _cumulative(own, fit.first_s, end_s, binned_s)
             alike = Groups(time_s[rows], label[rows])
             cuts = range(_AT_ONCE, len(alike), _AT_ONCE)

@@ -15,7 +15,7 @@ from monitor.core.batch import MAX_CLOCK_SKEW_MS
 from monitor.core.cells import CellRows, Cells, Relabelling, cell_keys
 from monitor.core.columns import Bools, Coded, Ints
 from monitor.core.estimate import Confidences, ConfidencesView
-from monitor.core.label_delay import DelaysView, LabelDelays, Labelled, Weights
+from monitor.core.label_delay import DelaysView, LabelDelays, Labelled, Versions, Weights
 from monitor.core.labels import ARRIVED, NOTHING
 from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
@@ -109,7 +109,7 @@ class ModelCounts:
         self._horizon_ms = 1000 * horizon_s
         self._delays = LabelDelays(settings, horizon_s)
         self._confidences = Confidences(len(settings.labels), windows_s, horizon_s)
-        self._multi_label = settings.multi_label
+        self._multi_label, self._is_shadow = settings.multi_label, settings.is_shadow
         self._labels = tuple(settings.labels)
         self.streams = Streams(settings, 1000 * max(windows_s.values()))
         self._sums = _Sums(Windows.of(windows_s), Recent(len(self._labels)))
@@ -148,8 +148,10 @@ class ModelCounts:
     ) -> Weights | None:
         """For the detector; see `LabelDelays.weights`."""
         numbers = streams.lookup(lambda stream: self.streams.numbers.get(stream, UNUSED_STREAM))
-        overflow = [number for stream, number in self.streams.numbers.items() if stream.version == OVERFLOW]
-        return self._delays.weights(Labelled(numbers, second, truth, prediction, is_true), overflow)
+        whole = {each.version: n for each, n in self.streams.numbers.items() if each.segment_by is None}
+        seen = [number for version, number in whole.items() if not self._is_shadow(version)]
+        versions = Versions(seen, whole.get(OVERFLOW, UNUSED_STREAM))
+        return self._delays.weights(Labelled(numbers, second, truth, prediction, is_true), versions)
 
     def learn_delays(self, time_ms: int) -> None:
         """All events up to this time have been added, and the detector has taken them."""

@@ -166,8 +166,9 @@ EARLY_SHARE = 0.5
 #     stays under the floor of rule 12.
 CONFIRMED_SHARE = 0.5
 
-# 34. If each recent version was replaced before half of a class's slower labels came, none shows its hits and
-#     its misses at one time. They are then judged as one version.
+# 34. A version that is replaced before half of a class's slower labels come never shows its hits and its
+#     misses at one time. If such versions made three quarters of the recent predictions, all versions are
+#     judged as one. Rule 32 still applies to each, and takes all of its misses for early.
 
 # The model as a whole: timeline.py and detector.py.
 

@@ -260,7 +260,8 @@ class Steps:
             is_given = has_given_target[events.truth] & ~self._is_segment
             if weighed := weigh(streams, events.second, events.truth, events.prediction, is_given):
                 weight = weight * weighed.weight
-                is_early = (weighed.odds * (weighed.weight > 0) < rules.EARLY_SHARE)[: len(examples)]
+                is_early = weighed.odds * (weighed.weight > 0) < rules.EARLY_SHARE
+                is_early = (is_early | weighed.is_pooled)[: len(examples)]  # Rule 34.
                 rows = np.flatnonzero(is_early & (examples.truth != examples.prediction))
                 self.early_misses = EarlyMisses(examples[rows], weighed.has_final_false_positives[rows])
                 if weighed.is_pooled.any():

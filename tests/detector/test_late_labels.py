@@ -23,7 +23,8 @@ from benchmarks.truth.cases import (
     provisional,
 )
 from benchmarks.truth.real import DELAYS, LateLabels
-from monitor.core.label_delay import Weights
+from monitor.core.columns import Coded
+from monitor.core.label_delay import LabelDelays, Weights
 from monitor.core.model_settings import ModelSettings
 from monitor.detector.alerts import RECALL_DROP
 from monitor.engine.engine import Engine
@@ -221,3 +222,55 @@ def test_under_daily_retraining_a_new_label_does_not_bias_the_baseline(monkeypat
     monkeypatch.setattr(Engine, "advance", advance)
     *_, (_, model, _) = play(RETRAINED, 0)
     assert model.detector.classes.baseline[1] == pytest.approx(0.5, abs=0.03)
+
+
+def with_versions(monkeypatch, number_of):
+    """`number_of` gives each prediction's version, from its day and its place in a cycle of 0 to 9."""
+
+    def topics_of(case, seed, usual=cases.topics_of):
+        predictions, *labels = usual(case, seed)
+        day = (predictions.time_ms - START) // DAY
+        version = Coded.of_integers(number_of(day, np.arange(len(day)) % 10)).map("v{}".format)
+        return [replace(predictions, version=version), *labels]
+
+    monkeypatch.setattr(cases, "topics_of", topics_of)
+
+
+SHADOWED = {"shadow_versions": ["v99"]}
+
+
+@pytest.mark.parametrize(("tenths", "settings"), [(1, {}), (5, SHADOWED)], ids=["holdout", "shadow"])
+def test_under_daily_retraining_a_long_lived_version_does_not_hide_a_collapse(monkeypatch, tenths, settings):
+    def spare_the_long_lived(random, events):
+        is_daily = np.arange(len(events.truth)) % 10 >= tenths
+        events.prediction[is_daily & (events.time_ms >= START + 12 * DAY)] = 0
+        return take_days(False, random, events)
+
+    with_versions(monkeypatch, lambda day, place: np.where(place < tenths, 99, day))
+    (page,) = pages(changes_in(replace(DAYS_LATE, labelling=spare_the_long_lived, settings=settings)))
+    assert page.fired_ms > START + 12 * DAY
+
+
+def test_under_daily_retraining_a_shadow_version_that_starts_does_not_page(monkeypatch):
+    with_versions(monkeypatch, lambda day, place: np.where((day >= 12) & (place < 7), 99, day))
+    assert pages(changes_in(replace(DAYS_LATE, a_day=3_000, settings=SHADOWED))) == []
+
+
+def test_under_daily_retraining_a_broken_version_pages_before_its_hits_are_due():
+    first, *_ = pages(changes_in(replace(RETRAINED_COLLAPSE, labelling=partial(take_days, True))))
+    assert (first.key.version, first.is_ceiling) == ("v12", True)
+
+
+def test_one_rollout_is_not_pooled_although_traffic_grows_tenfold(monkeypatch):
+    with_versions(monkeypatch, lambda day, place: np.where(day >= 12, 1, np.where(place, 99, 0)))
+    case = replace(DAYS_LATE, a_day=3_000, settings=SHADOWED)
+    seen = []
+
+    def pools_versions(*arguments, usual=LabelDelays._pools_versions):
+        seen.append(usual(*arguments))
+        return seen[-1]
+
+    monkeypatch.setattr(LabelDelays, "_pools_versions", pools_versions)
+    changes_in(case)
+    assert seen
+    assert not np.any(seen)

@@ -1,4 +1,4 @@
-"""The life of a ticket for a fall that a change in prevalence would explain (rule 30)."""
+"""The life of a ticket for a fall that a change in prevalence would explain (rule 33)."""
 
 import numpy as np
 import pytest
