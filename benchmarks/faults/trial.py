@@ -152,7 +152,8 @@ class Trial:
         """Until all that has been sent so far is counted, and the detector has had its turn."""
         events = self.traffic.events
         for run in self.runs.values():
-            wait_until(lambda run=run: _has_caught_up(run, events), timeout_s=300, interval_s=0.5)
+            # A worker waits out a quota's throttle, which can take minutes.
+            wait_until(lambda run=run: _has_caught_up(run, events), timeout_s=600, interval_s=0.5)
 
     def _is_paging(self, name):
         return self.runs[name].value("classifier_alert", alert="ClassRecallDrop", class_="C")
