@@ -15,13 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from monitor.core.cells import NO_CELLS, Cells, cell_keys
+from monitor.core.cells import Cells
 from monitor.core.chain_ladder import (
     COHORTS_AN_OCTAVE,
     EVENTS,
     PREDICTIONS,
     RETRACTED,
-    VOLUMES_AN_OCTAVE,
     Cohorts,
     DelayFit,
     bucket_edges,
@@ -34,14 +33,13 @@ from monitor.core.model_settings import ModelSettings
 from monitor.core.outcomes import Outcomes
 from monitor.core.prevalence import ClassVolumes, prevalence_ratio
 from monitor.core.scores import ratio
-from monitor.core.time_bins import Cumulative, time_bins
+from monitor.core.time_bins import time_bins
 from monitor.core.trend import CohortCounts, prevalence_change, trend_of
+from monitor.core.volumes import TIDY_S, Volumes, cumulative, with_streams_changed
 from monitor.core.window import with_part
 
 _KEPT_HORIZONS, _KEPT_S = 3, 7 * 86_400  # Cohorts are kept for the longer of these.
 _REFIT_S = 2**6, 2**15  # Between fits: a sixteenth of the history so far, within these bounds.
-_TIDY_S = 2**13  # Volumes are put in bins at fixed times too, unless that leaves too many rows waiting.
-_MOST_NEW_VOLUMES = 200_000
 _LEAST_ODDS = 1e-3  # Below this, nothing is known of a label's worth.
 # Between two batches of hits only misses come. Labels are scaled so that a healthy run counts as so many.
 _LONGEST_RUN = 2.5
@@ -72,7 +70,7 @@ class _Period(NamedTuple):
 
     start_s: int
     fit: DelayFit
-    by_class: "_Volumes"
+    by_class: Volumes
     pools_versions: Bools  # By class.
 
 
@@ -101,7 +99,7 @@ class Weights(NamedTuple):
         now_s, rollout_s = end_s + 1, fit.first_s if pools_versions[label] else rollout_s
         cells = by_class.before(now_s, now_s)
         numbers = 0, 1 + label, 1 + fit.classes + label
-        volumes = ClassVolumes(*(_cumulative(cells.of_stream(n), fit.first_s, now_s, now_s) for n in numbers))
+        volumes = ClassVolumes(*(cumulative(cells.of_stream(n), fit.first_s, now_s, now_s) for n in numbers))
         return prevalence_ratio(fit, volumes, label, rollout_s, start_s, now_s)
 
     def _dependent_period(self, second: int) -> _Period | None:
@@ -127,9 +125,9 @@ class LabelDelays:
         self._cohorts = np.zeros((0, len(Cohorts._fields)), np.int64)
         # Rows of `Cohorts` with a first column more: the time of the fit that is to take the row in.
         self._unfitted: tuple[Ints, ...] = ()
-        self._volumes = _Volumes()
+        self._volumes = Volumes()
         # Its streams are all events, then each class's predictions, and then each class's false positives.
-        self._by_class = _Volumes()
+        self._by_class = Volumes()
         self._by_stream: tuple[Ints, ...] = ()  # Rows of `_StreamLabels`.
 
     def add(self, outcomes: Outcomes) -> None:
@@ -191,7 +189,7 @@ class LabelDelays:
         weight = np.full(len(second), float(not self._settings.sampled))
         is_uneven, is_unsettled, are_final, is_pooled = np.zeros((4, len(second)), np.bool_)
         found = Weights(weight, np.ones(len(second)), is_uneven, is_unsettled, are_final, is_pooled, [])
-        starts_s = np.maximum(self._periods(second, self._first_s)[0], second // _TIDY_S * _TIDY_S)
+        starts_s = np.maximum(self._periods(second, self._first_s)[0], second // TIDY_S * TIDY_S)
         for start_s, rows in sorted(Coded.of_integers(starts_s).groups(), key=itemgetter(0)):
             self.advance(1000 * start_s)
             if fit := self._fit:
@@ -213,7 +211,7 @@ class LabelDelays:
 
     def change_streams(self, change: Callable[[Cells], Cells]) -> None:
         self._volumes = self._volumes.changed(change)
-        self._by_stream = tuple(_with_streams_changed(part, 0, change) for part in self._by_stream)
+        self._by_stream = tuple(with_streams_changed(part, 0, change) for part in self._by_stream)
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -230,8 +228,8 @@ class LabelDelays:
         """`moved` has the new index of each saved class, if the labels have changed."""
         self._first_s, self._has_older_pairs, self._fitted_s, self._first_hit_s = saved["scalars"]
         self._cohorts, self._unfitted = saved["cohorts"], tuple(saved["unfitted"])
-        self._volumes = _Volumes.restored(saved["volumes"])
-        self._by_class = _Volumes.restored(saved["by_class"]) if moved is None else _Volumes()
+        self._volumes = Volumes.restored(saved["volumes"])
+        self._by_class = Volumes.restored(saved["by_class"]) if moved is None else Volumes()
         self._by_stream = tuple(saved["by_stream"])
         if moved is not None or saved["horizon_s"] != self._horizon_s:
             labels = np.arange(self._classes) if moved is None else np.minimum(moved, self._classes)
@@ -280,7 +278,7 @@ class LabelDelays:
         unpooled = np.zeros(self._classes + 1, np.bool_)
         if not fit.depends_on_outcome:
             return unpooled
-        cells = self._volumes.before(start_s, start_s // _TIDY_S * _TIDY_S)
+        cells = self._volumes.before(start_s, start_s // TIDY_S * TIDY_S)
         if not len(cells := cells.where(np.isin(cells.stream, versions.streams))):
             return unpooled
         streams, times_s = Groups(cells.stream), cells.keys_within_stream
@@ -334,12 +332,12 @@ class LabelDelays:
         stream, second, label, prediction, is_given = examples
         # Hits are many, and a minute's difference to their weight does no harm.
         time_s = np.where(label == prediction, np.maximum(second // 60 * 60, start_s), second + 1)
-        end_s, binned_s = int(time_s.max()), start_s // _TIDY_S * _TIDY_S
+        end_s, binned_s = int(time_s.max()), start_s // TIDY_S * TIDY_S
         volumes, odds = self._volumes.before(end_s, binned_s), np.ones(len(second))
         for number, rows in Coded.of_integers(stream).groups():
             numbers = versions.streams if number == _WHOLE_MODEL else [number]
             own = Cells.total(map(volumes.of_stream, numbers))
-            predictions = _cumulative(own, fit.first_s, end_s, binned_s)
+            predictions = cumulative(own, fit.first_s, end_s, binned_s)
             alike = Groups(time_s[rows], label[rows])
             cuts = range(_AT_ONCE, len(alike), _AT_ONCE)
             columns = (np.split(column[rows][alike.first_rows], cuts) for column in (time_s, label, is_given))
@@ -427,7 +425,7 @@ class DelaysView:
     """One moment, for any thread to read."""
 
     fit: DelayFit | None
-    volumes: "_Volumes"
+    volumes: Volumes
     unfitted: tuple[Ints, ...]
     by_stream: tuple[Ints, ...]
     now_s: int
@@ -440,7 +438,7 @@ class DelaysView:
         """Of these streams together, for the labels between two times. None if delay makes no difference."""
         if not (self.fit and self.fit.depends_on_outcome):
             return None
-        predictions = _cumulative(self._volumes_of(streams), self.fit.first_s, self.now_s, self.now_s)
+        predictions = cumulative(self._volumes_of(streams), self.fit.first_s, self.now_s, self.now_s)
         exposure = self.fit.exposure(predictions.due_between(start_ms / 1000, min(end_ms / 1000, self.now_s)))
         return self.fit.less_corrections(exposure, self._unfitted, start_ms // 1000)
 
@@ -494,61 +492,6 @@ class _StreamLabels(NamedTuple):
     outcome: Ints
     label: Ints
     counts: Ints
-
-
-@dataclass(frozen=True)
-class _Volumes:
-    """Predictions by stream and time. In `Cells`, the second is in place of truth and prediction."""
-
-    old: Cells = NO_CELLS  # In bins.
-    new: tuple[Ints, ...] = ()  # By second. The columns are second, stream and count.
-
-    @staticmethod
-    def restored(saved: Sequence[Ints]) -> "_Volumes":
-        return _Volumes(Cells(saved[0]), tuple(saved[1:]))
-
-    def dump(self) -> list[Ints]:
-        return [self.old.table, *self.new]
-
-    def plus(self, time_s: Ints, stream: Ints, counts: Ints) -> "_Volumes":
-        return _Volumes(
-            self.old, with_part(self.new, sum_rows([np.column_stack([time_s, stream, counts])]), sum_rows)
-        )
-
-    def before(self, time_s: int, binned_s: int) -> Cells:
-        """In the bins of `binned_s`."""
-        old = np.column_stack([self.old.keys_within_stream, self.old.stream, self.old.counts])
-        second, stream, counts = np.concatenate(
-            [old, *(p[: p[:, 0].searchsorted(time_s)] for p in self.new)]
-        ).T
-        return Cells.of(cell_keys(stream, 0, time_bins(second, binned_s, VOLUMES_AN_OCTAVE)[0]), counts)
-
-    def tidied(self, time_s: int) -> "_Volumes":
-        """Moves what is before this time into bins, once that is worth rewriting them for."""
-        if sum(map(len, self.new)) < _MOST_NEW_VOLUMES:
-            time_s -= time_s % _TIDY_S
-        cuts = [int(part[:, 0].searchsorted(time_s)) for part in self.new]
-        if sum(cuts) < max(len(self.old) // 2, 512):
-            return self
-        rest = (part[cut:] for part, cut in zip(self.new, cuts, strict=True) if cut < len(part))
-        return _Volumes(self.before(time_s, time_s), tuple(rest))
-
-    def changed(self, change: Callable[[Cells], Cells]) -> "_Volumes":
-        return _Volumes(change(self.old), tuple(_with_streams_changed(part, 1, change) for part in self.new))
-
-
-def _with_streams_changed(rows: Ints, column: int, change: Callable[[Cells], Cells]) -> Ints:
-    """Does to a table with a column of streams what `change` does to `Cells`."""
-    cells = change(Cells.of(cell_keys(rows[:, column], 0, np.arange(len(rows))), rows[:, -1]))
-    rows = rows[cells.keys_within_stream]
-    rows[:, column] = cells.stream
-    return sum_rows([rows])
-
-
-def _cumulative(volumes: Cells, first_s: int, now_s: int, binned_s: int) -> Cumulative:
-    return Cumulative.of(
-        *time_bins(volumes.keys, binned_s, VOLUMES_AN_OCTAVE), volumes.counts, first_s, now_s
-    )
 
 
 def _earliest_s(so_far_s: int | None, times_ms: Ints) -> int | None:
