@@ -522,8 +522,10 @@ def test_piped_json_lines_under_a_comment_get_the_error_of_a_named_file(comment,
         assert command("report", "-").err == named.replace(name, "standard input")
 
 
-def test_a_table_with_a_hash_in_its_header_and_json_in_its_cells_stays_a_table(command, write):
-    name = write('#input\ttruth\tprediction\toutput\n{"n": 1}\ta\ta\t{"n": 2}\n', "events.tsv")
+@pytest.mark.parametrize("delimiter", "\t;|")
+def test_a_table_with_a_hash_in_its_header_and_json_in_its_cells_stays_a_table(delimiter, command, write):
+    text = '#input;truth;prediction;output\n{"n": 1};a;a;{"n": 2}\n'
+    name = write(text.replace(";", delimiter), "events.txt")
     assert command("report", name, "--json").json["accuracy"] == 1
 
 

@@ -5,7 +5,7 @@ Parquet and folders of parts are here. CSV and JSON each have a module.
 
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from monitor.config.fields import Steps
 from monitor.core.columns import Coded
 from monitor.core.errors import InputError
 from monitor.core.text import counted, quoted
+from monitor.sources.parsing import JSON_ERRORS, parse_json
 from monitor.sources.tables.delimited import Delimited
 from monitor.sources.tables.files import InputFile, ReadOptions, name_of, parts_of
 from monitor.sources.tables.json_table import JsonTable
@@ -29,8 +30,7 @@ if TYPE_CHECKING:
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-# JSON has no comments, but its reader is the one to say so. A row of TSV can also begin with an object.
-_COMMENTED_JSON_START = re.compile(r'(\s*(#|//).*\n)++\s*\{\s*"[^\t\n]*\}\s*$', re.MULTILINE)
+_OBJECT_UNDER_COMMENTS = re.compile(r'(?:\s*(?:#|//).*\n)++\s*(\{\s*".*)')
 _WHOLE_HEAD = 2**19
 _UNCONVERTED_TYPES = re.compile(r"boolean|varchar|u?(tiny|small|big|huge)?int(eger)?|list|array|struct|map")
 
@@ -55,12 +55,20 @@ def table_of(file: InputFile, options: ReadOptions, preferred: Sequence[str], da
         raise InputError(f"{file.name} is empty")
     if "\0" in head[:4]:
         raise file.wrong_encoding("line 1")
-    if _JSON_START.match(head) or _COMMENTED_JSON_START.match(head) or _JSON_NAME.search(file.name):
+    if _JSON_START.match(head) or _is_json_under_comments(head) or _JSON_NAME.search(file.name):
         _refuse_csv_flags(file, "JSON", options)
         return JsonTable(file, head, database)
     if len(head) > _WHOLE_HEAD:  # It may end in the middle of a row.
         head = head[: head.rfind("\n") + 1] or head
     return Delimited(file.name, head, options, preferred, (file, database))
+
+
+def _is_json_under_comments(head: str) -> bool:
+    """The JSON reader then reports the comment. The line is parsed, as a table's row can begin like it."""
+    if found := _OBJECT_UNDER_COMMENTS.match(head):
+        with suppress(*JSON_ERRORS):
+            return bool(parse_json(found[1].encode()))
+    return False
 
 
 def _refuse_csv_flags(file: InputFile, kind: str, options: ReadOptions) -> None:
