@@ -276,7 +276,8 @@ class LabelDelays:
         time, so it has no odds of its own.
         """
         unpooled = np.zeros(self._classes + 1, np.bool_)
-        if not fit.depends_on_outcome:
+        is_one_version = len(versions.streams) < 2 and versions.overflow not in versions.streams
+        if is_one_version or not fit.depends_on_outcome:
             return unpooled
         cells = self._volumes.before(start_s, start_s // TIDY_S * TIDY_S)
         if not len(cells := cells.where(np.isin(cells.stream, versions.streams))):
