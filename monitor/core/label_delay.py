@@ -43,7 +43,7 @@ _REFIT_S = 2**6, 2**15  # Between fits: a sixteenth of the history so far, withi
 _LEAST_ODDS = 1e-3  # Below this, nothing is known of a label's worth.
 # Between two batches of hits only misses come. Labels are scaled so that a healthy run counts as so many.
 _LONGEST_RUN = 2.5
-_POOLING_SHARE = 0.75  # Of recent predictions, from brief versions. The rest may be a long-lived holdout's.
+_POOLING_SHARE = 0.75  # Brief versions must have made this share of the recent predictions.
 _WHOLE_MODEL = -2  # In place of a stream's number.
 _AT_ONCE = 4_096  # Labels whose odds are worked out together, which bounds the memory.
 
@@ -62,7 +62,7 @@ class Versions(NamedTuple):
     """The numbers of the streams that the detector sees, without those of segments."""
 
     streams: list[int]
-    overflow: int  # The one that stands for many versions, or an unused number.
+    overflow: int  # The stream of `__other__`, or `UNUSED_STREAM`.
 
 
 class _Period(NamedTuple):
@@ -273,7 +273,7 @@ class LabelDelays:
         """By class: most recent predictions are of versions that served for less than its median delay.
 
         That is the delay of its slower outcome. Such a version hardly shows its hits and its misses at one
-        time, so it has no odds of its own.
+        time, so it has no odds of its own. Predictions are recent for twice that delay.
         """
         unpooled = np.zeros(self._classes + 1, np.bool_)
         is_one_version = len(versions.streams) < 2 and versions.overflow not in versions.streams
@@ -285,7 +285,7 @@ class LabelDelays:
         streams, times_s = Groups(cells.stream), cells.keys_within_stream
         first_s, last_s = -streams.max(-times_s), streams.max(times_s)
         delay_s = np.fmax(*fit.median_delay_s[: MISS + 1])[:, None]
-        # At a first start every version is young, so a brief one must also have served under half the time.
+        # At a first start every version is young, so a brief one must also span under half the history.
         is_brief = last_s - first_s < np.minimum(delay_s, (last_s.max() - first_s.min()) / 2)
         is_overflow = cells.stream[streams.first_rows] == versions.overflow
         is_brief |= is_overflow

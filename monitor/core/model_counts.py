@@ -148,9 +148,9 @@ class ModelCounts:
     ) -> Weights | None:
         """For the detector; see `LabelDelays.weights`."""
         numbers = streams.lookup(lambda stream: self.streams.numbers.get(stream, UNUSED_STREAM))
-        whole = {each.version: n for each, n in self.streams.numbers.items() if each.segment_by is None}
-        seen = [number for version, number in whole.items() if not self._is_shadow(version)]
-        versions = Versions(seen, whole.get(OVERFLOW, UNUSED_STREAM))
+        by_version = {each.version: n for each, n in self.streams.numbers.items() if each.segment_by is None}
+        serving = [number for version, number in by_version.items() if not self._is_shadow(version)]
+        versions = Versions(serving, by_version.get(OVERFLOW, UNUSED_STREAM))
         return self._delays.weights(Labelled(numbers, second, truth, prediction, is_true), versions)
 
     def learn_delays(self, time_ms: int) -> None:

@@ -167,8 +167,9 @@ EARLY_SHARE = 0.5
 CONFIRMED_SHARE = 0.5
 
 # 34. A version that is replaced before half of a class's slower labels come never shows its hits and its
-#     misses at one time. If such versions made three quarters of the recent predictions, all versions are
-#     judged as one. Rule 32 still applies to each, and takes all of its misses for early.
+#     misses at one time. If two or more such versions made three quarters of the recent predictions, all
+#     versions are judged as one. Those past `max_versions` count as such. Rule 32 still applies to each
+#     version, and treats all of its misses as early.
 
 # The model as a whole: timeline.py and detector.py.
 
